@@ -1,0 +1,2 @@
+name: ceasc
+depth: 4

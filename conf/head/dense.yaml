@@ -1,0 +1,2 @@
+name: dense
+depth: 4

@@ -1,0 +1,5 @@
+name: wandb # offline unless you are logged in
+project: drone-ood
+entity: null
+group: null
+run_name: null

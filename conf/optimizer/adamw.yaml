@@ -1,0 +1,3 @@
+name: adamw
+lr: ${size.adamw_lr}
+weight_decay: 0.05

@@ -1,0 +1,9 @@
+# The model and schedule of CEASC's released code.
+width: 512
+batch_size: 4
+epochs: 15
+repeats: 5
+validate_every: 1
+crop: null
+augment: paper
+adamw_lr: 1.0e-4

@@ -1,0 +1,72 @@
+# Later entries may change the choice of earlier ones: a dataset picks a size, and a size picks an optimizer.
+# Values flow only by interpolation, so whatever is typed on the command line wins.
+defaults:
+  - _self_
+  - detector: gfl
+  - head: ceasc
+  - mask: amm
+  - backbone: resnet18
+  - neck: fpn
+  - optimizer: sgd
+  - schedule: steps
+  - size: paper
+  - data: demo
+  - logger: wandb
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+run_dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+width: ${size.width} # channels of the neck and the head
+compile: false # torch.compile the backbone and neck for training
+
+loss:
+  alpha: 1.0 # weight of L_norm
+  beta: 10.0 # weight of the mask's loss
+
+data:
+  root: null
+  split: val # the split that is scored
+  batch_size: ${size.batch_size} # over all devices
+  repeats: ${size.repeats} # passes over the data in one epoch
+  crop: ${size.crop} # train on squares of this side around objects
+  augment: ${size.augment} # paper, flip or none
+  workers: auto
+
+trainer:
+  max_epochs: ${size.epochs}
+  max_steps: -1
+  max_time: null
+  limit_train_batches: 1.0
+  limit_val_batches: 1.0
+  check_val_every_n_epoch: ${size.validate_every}
+  val_check_interval: null
+  num_sanity_val_steps: 0
+  overfit_batches: 0.0
+  accumulate_grad_batches: 1
+  gradient_clip_val: 10.0
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+  strategy: auto
+  precision: auto # mixed on a GPU, single on a CPU
+  deterministic: null
+  log_every_n_steps: 20
+  enable_progress_bar: true
+
+hydra:
+  output_subdir: null
+  run:
+    dir: ${run_dir}
+  sweep:
+    dir: ${run_dir}
+    subdir: ${hydra.job.num}
+  help:
+    template: |
+      Settings are written key=value. -m sweeps over key=a,b.
+
+      == Choices ==
+      $APP_CONFIG_GROUPS
+      == Defaults ==
+      $CONFIG

@@ -1,0 +1,114 @@
+"""Running a command under Hydra, with one plain message for bad input."""
+
+import difflib
+import importlib
+import logging
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from drone_ood.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+"""Inside the package when it is installed, and beside it in a checkout."""
+
+_PATH_KEYS = ("run_dir", "ckpt", "predictions", "data.root")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of a command."""
+
+    settings: dict[str, Any]
+    """Plain containers, with absolute paths."""
+    folder: Path
+    typed: list[str]
+    """The keys that the user set on the command line."""
+
+
+def launch(command: str) -> None:
+    """Run `command` with the process's arguments."""
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here rather than being printed by Hydra
+    # Without huge pages, a CPU spends a fifth of its time faulting in each large tensor.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    sweep = "-m" in sys.argv or "--multirun" in sys.argv
+    sys.argv[1:] = [quote_path(argument, sweep) for argument in sys.argv[1:]]
+    try:
+        hydra.main(str(CONF), command, version_base="1.3")(_task(command))()
+    except (InputError, HydraException, OmegaConfBaseException, OSError) as error:
+        sys.exit(f"error: {_explain(error, command)}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _task(command: str) -> Any:
+    def task(config: DictConfig) -> Any:
+        return _run(command, config)
+
+    return task
+
+
+def quote_path(argument: str, sweep: bool = False) -> str:
+    """Quote a path, which Hydra's grammar would otherwise split. In a sweep, commas still separate values."""
+    key, equals, value = argument.partition("=")
+    if not equals or key.lstrip("+") not in _PATH_KEYS or value == "null" or re.fullmatch(r"""(['"]).*\1""", value):
+        return argument
+    paths = value.split(",") if sweep and key != "run_dir" else [value]
+    escaped = (re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + (m[2] and "\\'"), os.path.expanduser(p)) for p in paths)
+    return f"{key}=" + ",".join(f"'{path}'" for path in escaped)
+
+
+def _run(command: str, config: DictConfig) -> Any:
+    handler = logging.StreamHandler(sys.stdout)
+    log = logging.getLogger("drone_ood")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+
+    state = HydraConfig.get()
+    config.run_dir = state.runtime.output_dir
+    for key in _PATH_KEYS:
+        if (path := OmegaConf.select(config, key)) is not None:
+            OmegaConf.update(config, key, os.path.abspath(os.path.expanduser(str(path))))
+    settings = cast("dict[str, Any]", OmegaConf.to_container(config, resolve=True))
+    typed = [override.partition("=")[0].lstrip("+~") for override in state.overrides.task]
+    job = Job(settings, Path(settings["run_dir"]), typed)
+    try:
+        return importlib.import_module(f"drone_ood.cli.{command}").run(job)
+    finally:
+        if not any(job.folder.iterdir()):
+            job.folder.rmdir()
+
+
+def _explain(error: Exception, command: str) -> str:
+    # An error in a loader's worker arrives with that worker's traceback before its message.
+    text = str(error).rpartition("InputError: ")[2].strip()
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        return f"{group}={name} is not known. Choose from: {', '.join(error.options)}."
+    if unknown := re.match(r"Could not override '([^']*)'", text):
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            close = difflib.get_close_matches(unknown[1], _keys(OmegaConf.to_container(hydra.compose(command))), 1)
+        hint = f"Did you mean {close[0]}?" if close else "--help lists the settings."
+        extra = (
+            " Other Trainer arguments take a plus: +trainer.NAME=VALUE." if unknown[1].startswith("trainer.") else ""
+        )
+        return f"{unknown[1]} is not a setting of {command}. {hint}{extra}"
+    if isinstance(error, HydraException) and getattr(error, "override", None):
+        return f"{error.override} cannot be understood. Settings are written key=value."  # type: ignore[attr-defined]
+    return text
+
+
+def _keys(settings: Any, prefix: str = "") -> list[str]:
+    if not isinstance(settings, dict):
+        return []
+    return [key for name, value in settings.items() for key in (prefix + name, *_keys(value, f"{prefix}{name}."))]

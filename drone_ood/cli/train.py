@@ -1,0 +1,72 @@
+"""`drone-ood train`."""
+
+import logging
+
+from lightning import seed_everything
+from lightning.pytorch.loggers import Logger
+from omegaconf import OmegaConf
+
+from drone_ood.cli.examples import draw_examples
+from drone_ood.cli.launch import Job
+from drone_ood.data.module import DetectionData
+from drone_ood.devices import allows_half, choose_device
+from drone_ood.errors import InputError, require_count
+from drone_ood.inference.checkpoint import Checkpoint
+from drone_ood.inference.predictor import Predictor
+from drone_ood.metrics.base import Scores
+from drone_ood.models.build import Settings, build_model
+from drone_ood.reporting import plots
+from drone_ood.reporting.tables import print_scores
+from drone_ood.training.detect import DetectionTask
+from drone_ood.training.loggers import log_results, open_loggers
+from drone_ood.training.recorder import Recorder
+from drone_ood.training.trainer import build_trainer
+
+log = logging.getLogger(__name__)
+
+
+def prepare(settings: Settings) -> tuple[DetectionTask, DetectionData]:
+    """Seed, read the data and build the model."""
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    seed = seed_everything(require_count(settings["seed"], "seed", 0), verbose=False)
+    if settings["data"]["name"] == "demo":
+        log.info("Training on generated demo scenes. For real data, pass data=visdrone.")
+    data = DetectionData(settings["data"], seed)
+    model = build_model(settings, len(data.source.classes))
+    return DetectionTask(model, data, settings), data
+
+
+def run(job: Job) -> float | None:
+    """Train, and return the score that chose the best checkpoint."""
+    settings, folder = job.settings, job.folder
+    if any((folder / "checkpoints").glob("*.ckpt")):
+        raise InputError(f"run_dir={folder} already holds a run. Choose another folder.")
+    task, data = prepare(settings)
+    recorder = Recorder(folder)
+    with open_loggers(folder, settings) as loggers:
+        trainer = build_trainer(settings["trainer"], loggers, [recorder])
+        OmegaConf.save(settings, folder / "config.yaml")
+        trainer.fit(task, data)
+        if recorder.scored_step != trainer.global_step and trainer.limit_val_batches:
+            trainer.validate(task, data, verbose=False)
+        if recorder.best is None:
+            recorder.keep_as_best(trainer, Scores({}, {}))
+        assert recorder.best is not None
+        if trainer.is_global_zero:
+            _report(job, data, recorder.best, loggers, trainer.global_step)
+    return recorder.best.values.get(task.scoreboard.monitor)
+
+
+def _report(job: Job, data: DetectionData, scores: Scores, loggers: list[Logger], step: int) -> None:
+    trainer = job.settings["trainer"]
+    predictor = Predictor(
+        Checkpoint.read(job.folder).build(), choose_device(trainer), allows_half(trainer["precision"])
+    )
+    figures = draw_examples(predictor, data.val_records, data.fit, data.source.classes)
+    history = plots.read_history(job.folder / "metrics.csv")
+    figures |= {"losses": plots.plot_losses(history), "precision_recall": plots.plot_precision_recall(scores.curves)}
+    if any(name.startswith("mask_") for name in history):
+        figures["active"] = plots.plot_active(history)
+    log_results(loggers, scores.values, plots.save_plots(job.folder / "plots", figures), step)
+    print_scores(scores.values)
+    print(f"The run is in {job.folder}")

@@ -1,0 +1,1 @@
+"""Datasets as lists of records, and the way from records to batches."""

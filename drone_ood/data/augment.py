@@ -1,0 +1,64 @@
+"""Training augmentation, applied to bytes after resizing."""
+
+from collections.abc import Callable
+
+import albumentations as A
+import numpy as np
+
+from drone_ood.data.images import PADDING
+from drone_ood.data.samples import Sample
+from drone_ood.errors import choose, require_count
+from drone_ood.structures import SIZE_MULTIPLE
+
+_MIN_VISIBLE = 0.25
+"""An object with less of itself left in the picture becomes background."""
+
+
+def _paper() -> list[A.BasicTransform | A.BaseCompose]:
+    """The recipe of CEASC's released code."""
+    return [
+        A.HorizontalFlip(p=0.5),
+        A.Affine((0.9, 1.1), (-0.0625, 0.0625), rotate=(-45, 45), keep_ratio=True, fill=PADDING, p=0.5),
+        A.RandomBrightnessContrast((0.1, 0.3), (0.1, 0.3), p=0.2),
+        A.OneOf([A.RGBShift(10, 10, 10, p=1), A.HueSaturationValue(20, 30, 20, p=1)], p=0.1),
+        A.ImageCompression(quality_range=(85, 95), p=0.2),
+        A.ChannelShuffle(p=0.1),
+        A.OneOf([A.Blur((3, 3), p=1), A.MedianBlur((3, 3), p=1)], p=0.1),
+    ]
+
+
+RECIPES: dict[str, Callable[[], list[A.BasicTransform | A.BaseCompose]]] = {
+    "paper": _paper,
+    "flip": lambda: [A.HorizontalFlip(p=0.5)],
+    "none": lambda: [A.NoOp()],
+}
+
+
+class Augment:
+    """An optional square crop around a random object, then a named recipe. The seed alone decides the result."""
+
+    def __init__(self, recipe: str, crop: int | None = None) -> None:
+        self.crop = None if crop is None else require_count(crop, "data.crop", SIZE_MULTIPLE)
+        boxes = A.BboxParams("pascal_voc", clip=True, filter_invalid_bboxes=True)
+        self.transform = A.Compose(choose(RECIPES, recipe, "data.augment")(), boxes)
+
+    def __call__(self, sample: Sample, seed: int) -> Sample:
+        pixels, boxes, labels = sample
+        left, top, right, bottom = self._window(sample, np.random.default_rng([seed, 1]))
+        cut = np.clip(boxes, [left, top] * 2, [right, bottom] * 2) - [left, top] * 2
+        sides = cut[:, 2:] - cut[:, :2]
+        visible = (labels < 0) | (sides.prod(1) >= _MIN_VISIBLE * (boxes[:, 2:] - boxes[:, :2]).prod(1))
+        rows = np.column_stack([cut, labels])[visible & (sides >= 1).all(1)].astype(np.float32)
+
+        self.transform.set_random_seed(seed)
+        result = self.transform(image=np.ascontiguousarray(pixels[top:bottom, left:right]), bboxes=rows)
+        rows = np.reshape(result["bboxes"], (-1, 5))
+        return Sample(result["image"], rows[:, :4], rows[:, 4].astype(np.int64))
+
+    def _window(self, sample: Sample, random: np.random.Generator) -> list[int]:
+        size = np.array(sample.pixels.shape[1::-1])
+        extent = np.minimum(size, self.crop or size)
+        objects = sample.boxes[sample.labels >= 0]
+        focus = random.choice(objects).reshape(2, 2).mean(0) if len(objects) else random.uniform(0, size)
+        corner = np.clip(focus - random.uniform(0.1, 0.9, 2) * extent, 0, size - extent).astype(int)
+        return [*corner, *(corner + extent)]

@@ -1,0 +1,83 @@
+"""Which images share a batch, and the loader that fetches them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import cv2
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Sampler
+
+from drone_ood.data.images import Fit, padded
+from drone_ood.data.samples import Batches, Pick
+from drone_ood.errors import require_count
+from drone_ood.structures import Batch, Record
+
+
+class TrainingOrder(Sampler[list[Pick]]):
+    """Shuffled batches of like-shaped images, for `repeats` passes an epoch.
+
+    Each pick has its own seed, so augmentation differs between workers, ranks and epochs, and does not depend on how
+    many of them there are. `batch_size` counts all ranks, and each takes an equal share of every batch.
+    """
+
+    def __init__(
+        self, shapes: Sequence[tuple[int, int]], batch_size: int, repeats: int, seed: int, rank: int = 0, ranks: int = 1
+    ) -> None:
+        self.kinds = np.unique(shapes, axis=0, return_inverse=True)[1].ravel()
+        self.batch_size, self.repeats, self.seed, self.rank, self.ranks = batch_size, repeats, seed, rank, ranks
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch that the next iteration gives."""
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.repeats * -(-len(self.kinds) // self.batch_size)
+
+    def __iter__(self) -> Iterator[list[Pick]]:
+        random = np.random.default_rng([self.seed, self.epoch])
+        for _ in range(self.repeats):
+            order = np.resize(random.permutation(len(self.kinds)), len(self) // self.repeats * self.batch_size)
+            batches = order[self.kinds[order].argsort(kind="stable")].reshape(-1, self.batch_size)
+            for batch in random.permutation(batches):
+                picks = list(map(Pick, batch.tolist(), random.integers(2**32, size=len(batch)).tolist()))
+                yield picks[self.rank :: self.ranks]
+
+
+def scoring_order(records: Sequence[Record], fit: Fit, batch_size: int) -> list[list[Pick]]:
+    """Every image once, batched only with images of the same padded shape.
+
+    Padding enters the norms' statistics, so this is what keeps scores independent of the batch size.
+    """
+    shapes = [padded(fit.size(record.size)) for record in records]
+    batches = []
+    for _, positions in groupby(sorted(range(len(records)), key=shapes.__getitem__), shapes.__getitem__):
+        picks = [Pick(position) for position in positions]
+        batches += [picks[start : start + batch_size] for start in range(0, len(picks), batch_size)]
+    return sorted(batches)
+
+
+def make_loader(
+    batches: Batches, order: TrainingOrder | list[list[Pick]], workers: int | str, device: torch.device
+) -> DataLoader[Batch]:
+    """`workers="auto"` keeps a GPU fed, and leaves most cores to a model that runs on the CPU."""
+    if workers == "auto":
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = min(cores // 4 if device.type == "cpu" else cores - 1, 8, len(order) // 4)
+    count = require_count(workers, "data.workers", 0)
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=order,
+        num_workers=count,
+        persistent_workers=count > 0,
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # or starting a loader would advance the random state that the masks draw from
+    )
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)

@@ -1,0 +1,65 @@
+"""From records to batches."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from drone_ood.data.images import PADDING, Fit, padded, read_pixels
+from drone_ood.structures import ANY_CLASS, Batch, Record, Targets
+
+
+class Sample(NamedTuple):
+    """A resized image and its boxes. Ignored regions are among them, with a negative label, so they move alike."""
+
+    pixels: np.ndarray
+    boxes: np.ndarray
+    labels: np.ndarray
+
+
+class Pick(NamedTuple):
+    """Which record to load, and the seed of its augmentation."""
+
+    position: int
+    seed: int = 0
+
+
+class Batches(Dataset[Batch]):
+    """Loads a list of picks as one batch."""
+
+    def __init__(self, records: Sequence[Record], fit: Fit, augment: Callable[[Sample, int], Sample] | None = None):
+        self.records, self.fit, self.augment = records, fit, augment
+
+    def __getitem__(self, picks: Sequence[Pick]) -> Batch:
+        samples, scales = [], []
+        for position, seed in picks:
+            record = self.records[position]
+            scale = np.divide(record.size, self.fit.size(record.size), dtype=np.float32)
+            boxes = np.vstack([record.boxes, record.ignored]) / np.tile(scale, 2)
+            labels = np.concatenate([record.labels, np.full(len(record.ignored), ANY_CLASS)])
+            sample = Sample(self.fit(read_pixels(record)), boxes, labels)
+            samples.append(self.augment(sample, seed) if self.augment else sample)
+            scales.append(scale)
+        images, sizes = stack_images([sample.pixels for sample in samples])
+        return Batch(images, sizes, torch.from_numpy(np.stack(scales)), _targets(samples), [pick[0] for pick in picks])
+
+
+def stack_images(images: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Pad images at the right and bottom into one channels-last tensor. Also returns their sizes."""
+    sizes = np.array([image.shape[1::-1] for image in images])
+    width, height = padded(sizes.max(0))
+    stacked, blank = np.empty((len(images), height, width, 3), np.uint8), np.full((width, 3), PADDING, np.uint8)
+    for canvas, image, (used_width, used_height) in zip(stacked, images, sizes, strict=True):
+        canvas[:used_height, :used_width] = image
+        canvas[used_height:], canvas[:used_height, used_width:] = blank, blank[used_width:]
+    return torch.from_numpy(stacked).permute(0, 3, 1, 2), torch.from_numpy(sizes).float()
+
+
+def _targets(samples: Sequence[Sample]) -> Targets:
+    boxes = torch.from_numpy(np.vstack([sample.boxes for sample in samples])).float()
+    labels = torch.from_numpy(np.concatenate([sample.labels for sample in samples])).long()
+    owners = torch.from_numpy(np.repeat(range(len(samples)), [len(sample.labels) for sample in samples]))
+    learnt = labels >= 0
+    return Targets(boxes[learnt], labels[learnt], owners[learnt], boxes[~learnt], owners[~learnt])

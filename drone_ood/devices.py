@@ -1,0 +1,33 @@
+"""The device and precision that the `trainer` settings ask for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from drone_ood.errors import InputError, choose
+
+
+def choose_device(trainer: Mapping[str, Any]) -> torch.device:
+    """The first device of the run. `auto` is a CUDA GPU where there is one, and otherwise the CPU."""
+    best = "cuda" if torch.cuda.is_available() else "cpu"
+    kinds = {"auto": best, "cpu": "cpu", "gpu": "cuda", "cuda": "cuda"}
+    if choose(kinds, trainer["accelerator"], "trainer.accelerator") == "cpu":
+        return torch.device("cpu")
+    if best != "cuda":
+        raise InputError(f"trainer.accelerator={trainer['accelerator']} needs a CUDA GPU, and PyTorch finds none.")
+    return torch.device("cuda", trainer["devices"][0] if isinstance(trainer["devices"], list) else 0)
+
+
+def training_precision(asked: str | int, device: torch.device) -> str | int:
+    """`auto` is mixed precision on a GPU, in bfloat16 where that is native, and single precision on a CPU."""
+    if asked != "auto":
+        return asked
+    if device.type == "cpu":
+        return "32-true"
+    return "bf16-mixed" if torch.cuda.get_device_capability(device) >= (8, 0) else "16-mixed"
+
+
+def allows_half(asked: str | int) -> bool:
+    """Whether inference on a GPU may use half precision."""
+    return not str(asked).startswith(("32", "64"))

@@ -1,0 +1,1 @@
+"""From a trained model to detections, as fast as the device allows."""

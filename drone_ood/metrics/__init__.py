@@ -1,0 +1,1 @@
+"""Scoring protocols as torchmetrics metrics, and result files."""

@@ -1,0 +1,102 @@
+"""The protocol of the official VisDrone2018-DET toolkit, which published VisDrone scores use.
+
+It differs from COCO's in four ways. Objects and detections that ignored regions cover by half or more are removed. The
+cap on detections is across classes. AP is the whole area under the precision envelope. And the mean over classes is
+weighted by the number of images that hold each class.
+"""
+
+import numpy as np
+
+from drone_ood.boxes import to_xywh
+from drone_ood.metrics.base import IOU_THRESHOLDS, MAX_DETECTIONS, RECALL_POINTS, DetectionMetric, Scores
+from drone_ood.structures import ANY_CLASS, Record
+
+_CAPS = (1, 10, 100, MAX_DETECTIONS)
+_HIT, _MISS, _EXCUSED = 1, 0, -1
+
+
+class VisDroneMetric(DetectionMetric):
+    """The toolkit's seven scores, and AP for each class."""
+
+    def score(self, images: list[tuple[Record, np.ndarray]]) -> Scores:
+        judged = [_judge(record, rows) for record, rows in images]
+        counts = np.array([np.bincount(truths, minlength=len(self.classes)) for truths, _, _ in judged])
+        values = dict.fromkeys(["AP", "AP50", "AP75", *(f"AR{cap}" for cap in _CAPS)], 0.0)
+        curves = {}
+        if counts.any():
+            rows, outcomes = (np.concatenate([image[part] for image in judged]) for part in (1, 2))
+            ranks = np.concatenate([np.arange(len(image[1])) for image in judged])
+            weights = (counts > 0).sum(0) / (counts > 0).sum()
+            for label in np.flatnonzero(weights):
+                own = np.flatnonzero(rows[:, 5] == label)
+                own = own[np.argsort(-rows[own, 4], kind="stable")]
+                hits, objects, name = outcomes[own] == _HIT, counts[:, label].sum(), self.classes[label]
+                precision = hits.cumsum(0) / np.maximum((outcomes[own] != _EXCUSED).cumsum(0), 1)
+                envelope = np.maximum.accumulate(precision[::-1])[::-1]
+                ap = (envelope * hits).sum(0) / objects
+                shares = {"AP": ap.mean(), "AP50": ap[0], "AP75": ap[5]}
+                shares |= {f"AR{cap}": hits[ranks[own] < cap].sum(0).mean() / objects for cap in _CAPS}
+                for key, share in shares.items():
+                    values[key] += float(weights[label] * share)
+                values[f"class_AP/{name}"] = float(ap.mean())
+                curves[name] = np.append(envelope[:, 0], 0)[
+                    np.searchsorted(hits[:, 0].cumsum() / objects, RECALL_POINTS)
+                ]
+        return Scores({f"visdrone/{name}": 100 * value for name, value in values.items()}, curves)
+
+
+def _judge(record: Record, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The labels of the objects that count, the detections that count (best first), and their outcome at each IoU."""
+    regions, crowds = record.ignored[record.ignored_labels == ANY_CLASS], record.ignored_labels >= 0
+    boxes = np.vstack([record.boxes, record.ignored[crowds]]).astype(np.float64)
+    labels = np.concatenate([record.labels, record.ignored_labels[crowds]])
+    is_crowd = np.arange(len(labels)) >= len(record.labels)
+    if len(regions):
+        clear = _covered(np.vstack([boxes, rows[:, :4]]), regions, record.size) < 0.5
+        rows, clear = rows[clear[len(boxes) :]], clear[: len(boxes)]
+        boxes, labels, is_crowd = boxes[clear], labels[clear], is_crowd[clear]
+    rows = rows[np.argsort(-rows[:, 4], kind="stable")[:MAX_DETECTIONS]]
+    return labels, rows, _match(rows, boxes, labels, is_crowd)
+
+
+def _covered(boxes: np.ndarray, regions: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The share of each box under the union of `regions`, with the toolkit's rounding and one-based pixels."""
+    regions = np.maximum(to_xywh(regions), 1)
+    starts, ends = np.minimum(regions[:, :2] - 1, size), np.minimum(regions[:, :2] + regions[:, 2:], size)
+    boxes = np.maximum(np.floor(to_xywh(boxes).round(6) + 0.5), 1)
+    low = np.minimum(boxes[:, :2], size)
+    high = low + boxes[:, 2:]
+    # The regions' edges cut the image into a small grid, whose cells are wholly inside the union or wholly outside.
+    inside, spans = [], []
+    for axis in range(2):
+        edges = np.unique([starts[:, axis], ends[:, axis]])
+        inside.append((starts[:, axis, None] <= edges[:-1]) & (ends[:, axis, None] >= edges[1:]))
+        spans.append(np.diff(np.clip(edges, low[:, axis, None], high[:, axis, None])))
+    area: np.ndarray = ((spans[0] @ (inside[0].T @ inside[1])) * spans[1]).sum(1)
+    return area / (boxes[:, 2] * boxes[:, 3])
+
+
+def _match(rows: np.ndarray, boxes: np.ndarray, labels: np.ndarray, is_crowd: np.ndarray) -> np.ndarray:
+    """Greedy matching by score. A real object goes before a crowd, then the best overlap, then the later object."""
+    row, truth = np.nonzero(
+        (rows[:, 5, None] == labels) & (rows[:, 0, None] < boxes[:, 2]) & (rows[:, 2, None] > boxes[:, 0])
+    )
+    found, wanted = rows[row, :4], boxes[truth]
+    shared = (np.minimum(found[:, 2:], wanted[:, 2:]) - np.maximum(found[:, :2], wanted[:, :2])).clip(0).prod(1)
+    found_area, wanted_area = ((pair[:, 2:] - pair[:, :2]).prod(1) for pair in (found, wanted))
+    overlap = shared / np.where(is_crowd[truth], found_area, found_area + wanted_area - shared).clip(1e-12)
+    order = np.lexsort((-truth, -overlap, is_crowd[truth], row))
+
+    outcomes = np.full((len(rows), len(IOU_THRESHOLDS)), _MISS, np.int8)
+    for column, threshold in enumerate(IOU_THRESHOLDS):
+        pairs = order[overlap[order] >= threshold]
+        taken: set[int] = set()
+        matched: dict[int, int] = {}
+        for detection, target, crowd in zip(
+            *(x.tolist() for x in (row[pairs], truth[pairs], is_crowd[truth[pairs]])), strict=True
+        ):
+            if detection not in matched and (crowd or target not in taken):
+                matched[detection] = _EXCUSED if crowd else _HIT
+                taken.add(target)
+        outcomes[list(matched), column] = list(matched.values())
+    return outcomes

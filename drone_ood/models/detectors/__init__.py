@@ -1,0 +1,1 @@
+"""Detectors own priors, assignment, losses and decoding."""

@@ -1,0 +1,57 @@
+"""Adaptive training sample selection: Zhang et al., CVPR 2020.
+
+Each position has one square anchor, centred on `(x, y) * stride`. A box's nine nearest centres on a level lie in one
+window, so the cost grows with the boxes and not with boxes times anchors. Nothing here waits for the device.
+"""
+
+import torch
+from torch import Tensor
+
+from drone_ood.boxes import paired_iou
+from drone_ood.sparse.layout import Layout
+from drone_ood.structures import Targets
+
+_NEAREST = 9
+_WINDOW = 5
+_ANCHOR_STRIDES = 8
+_INSIDE_MARGIN = 0.01
+
+
+def assign(targets: Targets, layout: Layout, strides: Tensor) -> Tensor:
+    """`[batch, positions]`: the box that each position learns, or -1. `strides` is `[levels]`."""
+    boxes, positions = targets.boxes, sum(layout.areas)
+    cells, real = _nearest_cells((boxes[:, :2] + boxes[:, 2:]) / 2, layout, strides)
+    centres, reach = cells * strides[:, None, None], _ANCHOR_STRIDES / 2 * strides[:, None, None]
+    boxes = boxes[:, None, None]
+    iou = paired_iou(torch.cat([centres - reach, centres + reach], -1), boxes) * real
+
+    count = real.sum((1, 2), keepdim=True)
+    mean = iou.sum((1, 2), keepdim=True) / count
+    deviation = (((iou - mean) * real).square().sum((1, 2), keepdim=True) / (count - 1).clamp(min=1)).sqrt()
+    inside = torch.minimum(centres - boxes[..., :2], boxes[..., 2:] - centres).amin(-1) > _INSIDE_MARGIN
+    positive = real & inside & (iou >= mean + deviation)
+
+    # A positive float orders as its bits do, so one maximum picks the best IoU and, among equals, the first box.
+    later_boxes = torch.arange(len(boxes) - 1, -1, -1, device=boxes.device)[:, None, None]
+    claims = torch.where(positive, iou.float().view(torch.int32).long() << 32 | later_boxes, -1)
+    position = layout.grids[:, 2, None] + cells[..., 1] * layout.grids[:, 0, None] + cells[..., 0]
+    slots = torch.where(positive, targets.owners[:, None, None] * positions + position, 0)
+    best = claims.new_full((layout.batch * positions,), -1).scatter_reduce_(
+        0, slots.flatten(), claims.flatten(), "amax"
+    )
+    return torch.where(best >= 0, len(boxes) - 1 - (best & 0xFFFFFFFF), -1).view(layout.batch, positions)
+
+
+def _nearest_cells(points: Tensor, layout: Layout, strides: Tensor) -> tuple[Tensor, Tensor]:
+    """`[points, levels, 9, 2]` cells, and which of them exist: a level may have fewer than nine."""
+    sides = layout.grids[:, :2]
+    # On a level one cell thick the nine nearest lie in a row, so the window is a row too.
+    columns = torch.where(sides[:, 0] == 1, 1, torch.where(sides[:, 1] == 1, _WINDOW**2, _WINDOW))[:, None]
+    window = torch.cat([columns, _WINDOW**2 // columns], 1)
+    step = torch.arange(_WINDOW**2, device=points.device)
+    points = points[:, None] / strides[:, None]
+    corner = torch.minimum(points.round().long() - window // 2, sides - window).clamp(min=0)
+    cells = corner[:, :, None] + torch.stack([step % columns, step // columns], -1)
+    distance = (cells - points[:, :, None]).square().sum(-1).masked_fill((cells >= sides[:, None]).any(-1), torch.inf)
+    distance, order = distance.sort(stable=True)
+    return cells.take_along_dim(order[..., :_NEAREST, None], 2), distance[..., :_NEAREST].isfinite()

@@ -1,0 +1,104 @@
+"""What every detector shares: its three parts, ignored regions, and the way from candidates to detections."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from drone_ood.errors import InputError, require_count, require_number
+from drone_ood.models.detectors.nms import suppress
+from drone_ood.models.heads.base import Head, HeadOutput
+from drone_ood.sparse.layout import Layout
+from drone_ood.structures import SIZE_MULTIPLE, Targets
+
+
+class Losses(NamedTuple):
+    """The result of a training step's forward pass."""
+
+    terms: dict[str, Tensor]
+    """Weighted terms. Their sum is the loss."""
+    active: Tensor | None
+    """`[branches, levels]`: the share of positions computed. None for a dense head."""
+    positive: Tensor
+    """`[levels]`: the share of positions that learn an object."""
+
+
+class Prediction(NamedTuple):
+    """The detections of a batch, in a fixed shape."""
+
+    rows: Tensor
+    """`[batch, max_detections, 6]`: box, score and label, best first. Unused rows are zero."""
+    masks: Tensor | None
+    """`[branches, batch, positions]`. None for a dense head."""
+
+
+class Detector(nn.Module):
+    """A backbone, a neck and a head, whose levels have the given `strides`."""
+
+    stride_table: Tensor
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        neck: nn.Module,
+        head: Head,
+        *,
+        strides: Sequence[int],
+        classes: int,
+        min_score: float = 0.05,
+        nms_iou: float = 0.6,
+        candidates: int = 3000,
+        max_detections: int = 500,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.neck, self.head = backbone, neck, head
+        self.strides, self.classes = tuple(strides), classes
+        self.min_score = require_number(min_score, "detector.min_score", 0, 1)
+        self.nms_iou = require_number(nms_iou, "detector.nms_iou", 0, 1)
+        self.candidates = require_count(candidates, "detector.candidates")
+        self.max_detections = require_count(max_detections, "detector.max_detections")
+        self.register_buffer("stride_table", torch.tensor(strides, dtype=torch.float32), persistent=False)
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        """The neck's levels for `[batch, 3, height, width]` RGB bytes."""
+        height, width = images.shape[2:]
+        if height % SIZE_MULTIPLE or width % SIZE_MULTIPLE:
+            raise InputError(f"An input of {width}x{height} must be padded to a multiple of {SIZE_MULTIPLE}.")
+        levels: list[Tensor] = self.neck(self.backbone(images))
+        return levels
+
+    def level_shapes(self, images: Tensor) -> list[tuple[int, int]]:
+        """The height and width of each level for these images."""
+        return [(math.ceil(images.shape[2] / stride), math.ceil(images.shape[3] / stride)) for stride in self.strides]
+
+    def forward(self, images: Tensor, sizes: Tensor) -> Prediction:
+        """Detect objects. Boxes are clipped to the `[batch, 2]` sizes that the images had before padding."""
+        levels = self.pyramid(images)
+        output = self.head(levels)
+        return Prediction(self.select(self.decode(output, Layout.of(levels), sizes)), output.masks)
+
+    def select(self, candidates: Tensor) -> Tensor:
+        """Apply the score threshold and per-class NMS to `decode`'s candidates."""
+        return suppress(candidates, self.min_score, self.nms_iou, self.max_detections)
+
+    def decode(self, output: HeadOutput, layout: Layout, sizes: Tensor) -> Tensor:
+        """`[batch, candidates, 6]`: box, score and label, best first."""
+        raise NotImplementedError
+
+    def losses(self, images: Tensor, targets: Targets) -> Losses:
+        """Run the network in order to train it."""
+        raise NotImplementedError
+
+    def ignored_positions(self, targets: Targets, layout: Layout) -> Tensor:
+        """`[batch, positions]`: true where a position's centre lies in an ignored region."""
+        regions = targets.ignored
+        owned = targets.ignored_owners == torch.arange(layout.batch, device=regions.device)[:, None]
+        ticks = torch.arange(max(layout.shapes[0]), device=regions.device) * self.stride_table[:, None, None, None]
+        spans = ((ticks >= regions.T[:2, :, None]) & (ticks <= regions.T[2:, :, None])).float()
+        counts = [
+            (owned[:, None] * in_y[:, :height].T) @ in_x[:, :width]
+            for (in_x, in_y), (height, width) in zip(spans, layout.shapes, strict=True)
+        ]
+        return torch.cat([count.flatten(1) for count in counts], 1) > 0

@@ -1,0 +1,94 @@
+"""Generalized Focal Loss: Li et al., NeurIPS 2020.
+
+A position predicts a score for each class, trained to be the IoU of its box, and a distribution over the distance to
+each side of that box, in strides.
+"""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import generalized_box_iou_loss
+
+from drone_ood.boxes import paired_iou
+from drone_ood.models.detectors.atss import assign
+from drone_ood.models.detectors.base import Detector, Losses
+from drone_ood.models.heads.base import Branch, HeadOutput
+from drone_ood.sparse.layout import Layout
+from drone_ood.structures import Targets
+
+BINS = 17
+_PRIOR = 0.01
+_GIOU_WEIGHT = 2.0
+_DFL_WEIGHT = 0.25
+
+
+class GFL(Detector):
+    """ATSS assignment with quality focal, distribution focal and GIoU losses."""
+
+    def __init__(self, *parts: Any, **settings: Any) -> None:
+        super().__init__(*parts, **settings)
+        self.level_scales = nn.Parameter(torch.ones(len(self.strides)))
+
+    @staticmethod
+    def branches(classes: int) -> list[Branch]:
+        """The towers that this detector needs from a head."""
+        return [Branch("class", classes, bias=math.log(_PRIOR / (1 - _PRIOR)), inactive=-5.0), Branch("box", 4 * BINS)]
+
+    def _boxes(self, raw: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes in strides, and their `[..., 4, BINS]` logits, for raw outputs at the given `Layout.cells`."""
+        scales = self.level_scales.index_select(0, cells[..., 2].flatten()).view_as(cells[..., 2:])
+        logits = (raw * scales).unflatten(-1, (4, BINS))
+        distances = (logits.softmax(-1) * torch.arange(BINS, device=raw.device)).sum(-1)
+        return torch.cat([cells[..., :2] - distances[..., :2], cells[..., :2] + distances[..., 2:]], -1), logits
+
+    def decode(self, output: HeadOutput, layout: Layout, sizes: Tensor) -> Tensor:
+        logits, raw = output.outputs
+        if output.masks is not None:
+            logits = torch.where(output.masks.all(0)[..., None], logits, -torch.inf)
+        best, index = logits.flatten(1).topk(min(self.candidates, logits[0].numel()))
+        position = index // self.classes
+        cells = layout.cells[position]
+        boxes, _ = self._boxes(raw.gather(1, position[..., None].expand(-1, -1, 4 * BINS)), cells)
+        boxes = torch.minimum((boxes * self.stride_table[cells[..., 2:]]).clamp_(min=0), sizes.repeat(1, 2)[:, None])
+        return torch.cat([boxes, best.float().sigmoid()[..., None], (index % self.classes)[..., None]], -1)
+
+    def losses(self, images: Tensor, targets: Targets) -> Losses:
+        levels = self.pyramid(images)
+        layout = Layout.of(levels)
+        assigned = assign(targets, layout, self.stride_table)
+        positives = assigned >= 0
+        counted = positives | ~self.ignored_positions(targets, layout)
+        slots = positives.flatten().nonzero()[:, 0]
+        output: HeadOutput = self.head(levels, positives)
+
+        owner, cells = assigned.flatten()[slots], layout.cells[slots % assigned.shape[1]]
+        truth = targets.boxes[owner] / self.stride_table[cells[:, 2:]]
+        logits = output.outputs[0].flatten(0, 1).to(self.level_scales.dtype)
+        boxes, side_logits = self._boxes(output.outputs[1].flatten(0, 1).index_select(0, slots), cells)
+        with torch.no_grad():
+            quality = torch.zeros_like(logits).index_put_((slots, targets.labels[owner]), paired_iou(boxes, truth))
+            weights = logits[slots].amax(1).sigmoid()
+            weights /= weights.sum().clamp(min=1)
+
+        distances = torch.cat([cells[:, :2] - truth[:, :2], truth[:, 2:] - cells[:, :2]], 1)
+        terms = {
+            "qfl": (quality_focal_loss(logits, quality).sum(1) * counted.flatten()).sum() / max(len(slots), 1),
+            "giou": _GIOU_WEIGHT * (generalized_box_iou_loss(boxes, truth) * weights).sum(),
+            "dfl": _DFL_WEIGHT * (distribution_focal_loss(side_logits, distances).mean(1) * weights).sum(),
+        }
+        active = None if output.masks is None else layout.level_means(output.masks)
+        return Losses(terms | output.losses, active, layout.level_means(positives))
+
+
+def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
+    """Cross-entropy against a soft target, weighted by the squared error."""
+    return F.binary_cross_entropy_with_logits(logits, quality, reduction="none") * (logits.sigmoid() - quality).square()
+
+
+def distribution_focal_loss(logits: Tensor, distances: Tensor) -> Tensor:
+    """Cross-entropy of `[..., BINS]` logits against the two bins on either side of each distance."""
+    offsets = distances.clamp(0, BINS - 1.1)[..., None] - torch.arange(BINS, device=logits.device)
+    return -((1 - offsets.abs()).clamp(min=0) * logits.log_softmax(-1)).sum(-1)

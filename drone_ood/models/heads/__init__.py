@@ -1,0 +1,1 @@
+"""Heads turn a pyramid into raw outputs for each position."""

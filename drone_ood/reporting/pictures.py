@@ -1,0 +1,52 @@
+"""Detections and masks drawn on images. Pixels are `[height, width, 3]` RGB bytes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
+
+from drone_ood.structures import Detections
+
+SHOWN_SCORE = 0.3
+
+
+def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
+    axes.imshow(pixels)
+    axes.set_title(title, fontsize=9, parse_math=False)
+    axes.set_axis_off()
+
+
+def draw_detections(images: Sequence[tuple[str, np.ndarray, Detections]], classes: Sequence[str]) -> Figure:
+    """A grid of named images with their confident detections, coloured by class."""
+    columns = min(len(images), 2)
+    rows = -(-len(images) // columns)
+    figure = Figure((7 * columns, 5 * rows + 0.6), layout="constrained")
+    colours = colormaps["tab10" if len(classes) <= 10 else "tab20"]
+    shown = set()
+    for at, (name, pixels, detections) in enumerate(images, 1):
+        axes = figure.add_subplot(rows, columns, at)
+        _show(axes, pixels, name)
+        for (left, top, right, bottom), score, label in zip(*(part.tolist() for part in detections), strict=True):
+            if score >= SHOWN_SCORE:
+                corner, colour = (left - 0.5, top - 0.5), colours(label % colours.N)
+                axes.add_patch(Rectangle(corner, right - left, bottom - top, fill=False, color=colour, linewidth=1.2))
+                shown.add(label)
+    handles = [Patch(color=colours(label % colours.N), label=classes[label]) for label in sorted(shown)]
+    figure.legend(handles=handles, loc="outside lower center", ncols=10, title=f"Score of {SHOWN_SCORE} or more")
+    return figure
+
+
+def draw_masks(pixels: np.ndarray, masks: dict[str, list[np.ndarray]], strides: Sequence[int]) -> Figure:
+    """Each branch's `[height, width]` mask on each level, lit over the network's input (the paper's Figure 4)."""
+    height, width = pixels.shape[:2]
+    figure = Figure((4 * len(strides), (4 * height / width + 0.4) * len(masks)), layout="constrained")
+    grid = figure.subplots(len(masks), len(strides), squeeze=False)
+    for row, (branch, levels) in zip(grid, masks.items(), strict=True):
+        for axes, mask, stride in zip(row, levels, strides, strict=True):
+            cover = mask.repeat(stride, 0).repeat(stride, 1)[:height, :width, None]
+            lit = np.where(cover, pixels * 0.7 + np.array([76, 70, 0]), pixels * 0.4).astype(np.uint8)
+            _show(axes, lit, f"{branch}, stride {stride}: {mask.mean():.1%} active")
+    return figure

@@ -1,0 +1,66 @@
+"""Curves of a run and of a benchmark."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+Series = tuple[list[int], list[float]]
+
+
+def read_history(path: Path) -> dict[str, Series]:
+    """The steps and values of each column of a `metrics.csv`."""
+    history: dict[str, Series] = defaultdict(lambda: ([], []))
+    with path.open(newline="", encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            for name, value in row.items():
+                if value:
+                    history[name][0].append(int(row["step"]))
+                    history[name][1].append(float(value))
+    return dict(history)
+
+
+def plot_losses(history: Mapping[str, Series]) -> Figure:
+    """Every loss term against the step."""
+    figure = Figure((7, 4.5), layout="constrained")
+    axes = figure.add_subplot(xlabel="step", ylabel="weighted loss", yscale="log")
+    for name, series in history.items():
+        if name.startswith("loss/"):
+            axes.plot(*series, marker=".", label=name.removeprefix("loss/"))
+    axes.legend()
+    return figure
+
+
+def plot_active(history: Mapping[str, Series]) -> Figure:
+    """For each level, each branch's active share in training beside its target."""
+    levels = sorted(name.split("/")[0] for name in history if name.startswith("mask_") and name.endswith("/target"))
+    figure = Figure((3.2 * len(levels), 3.2), layout="constrained")
+    for axes, level in zip(figure.subplots(1, len(levels), sharey=True, squeeze=False)[0], levels, strict=True):
+        for name, series in history.items():
+            if name.startswith(f"{level}/"):
+                axes.plot(*series, "k--" if name.endswith("/target") else ".-", label=name.split("/")[1])
+        axes.set(title=level.removeprefix("mask_"), xlabel="step")
+    figure.axes[0].set_ylabel("active share")
+    figure.axes[0].legend()
+    return figure
+
+
+def plot_precision_recall(curves: Mapping[str, np.ndarray]) -> Figure:
+    """Each class's precision at evenly spaced recalls."""
+    figure = Figure((7, 4.5), layout="constrained")
+    axes = figure.add_subplot(xlabel="recall", ylabel="precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
+    lines = [axes.plot(np.linspace(0, 1, len(precision)), precision)[0] for precision in curves.values()]
+    figure.legend(lines, list(curves), loc="outside right upper")
+    return figure
+
+
+def save_plots(folder: Path, figures: Mapping[str, Figure]) -> dict[str, Path]:
+    """Write each figure as `NAME.png`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = {name: folder / f"{name}.png" for name in figures}
+    for name, figure in figures.items():
+        figure.savefig(paths[name], dpi=100, pil_kwargs={"compress_level": 3})
+    return paths

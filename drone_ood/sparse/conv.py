@@ -1,0 +1,110 @@
+"""Inference: 3x3 convolutions computed only at the active rows of a packed pyramid."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from drone_ood.sparse import backend
+from drone_ood.sparse.dense import dense_conv, linear, tap_matrix
+from drone_ood.sparse.layout import Layout
+from drone_ood.sparse.norm import Affine, piece_rows
+
+_PATCH_VALUES = 2**23
+"""Most values in one gathered patch matrix on a CPU, which bounds memory for any image."""
+
+
+class Epilogue(NamedTuple):
+    """What follows a convolution: `relu(affine(x) + residual)`, with a `[rows, channels]` residual."""
+
+    affine: Affine
+    residual: Tensor
+
+
+class ActiveRows(Protocol):
+    """The rows that one mask keeps, listed once and shared by every convolution under that mask."""
+
+    def conv(self, x: Tensor, conv: nn.Conv2d, out: Tensor, epilogue: Epilogue | None = None) -> Tensor:
+        """Overwrite the active rows of `out` with the convolution of `x`, and return it. `out` may be `x`."""
+
+
+def break_even(width: int, device: torch.device) -> float:
+    """The active share above which convolving every row is faster than gathering.
+
+    Gathering costs in proportion to the width and multiplying to its square, so wide layers stay sparse for longer.
+    """
+    return width / (width + (96 if device.type == "cpu" else 160))
+
+
+def active_rows(keep: Tensor, x: Tensor, layout: Layout, crowded: bool = False) -> ActiveRows:
+    """Choose how to convolve matrices like `x` under the `[rows]` mask `keep`.
+
+    The kernels never read the count back, so the caller says whether it expects a mask `crowded` past break-even.
+    """
+    if backend.runs_kernels(x):
+        return KernelRows(keep, layout, dense=crowded)
+    rows = keep.nonzero()[:, 0]
+    return GatheredRows(rows, layout, dense=len(rows) > break_even(x.shape[1], x.device) * len(keep))
+
+
+class Patches:
+    """The 3x3 neighbourhoods of some rows, given as an `[n, 9]` table with -1 outside the map."""
+
+    def __init__(self, neighbours: Tensor) -> None:
+        flat = neighbours.flatten()
+        self.sources, self.outside = flat.clamp(min=0), (flat < 0).nonzero()[:, 0]
+
+    def gather(self, x: Tensor) -> Tensor:
+        """`[n, 9 * channels]`, with zeros outside the map."""
+        return x.index_select(0, self.sources).index_fill_(0, self.outside, 0).view(-1, 9 * x.shape[1])
+
+
+class GatheredRows:
+    """Gather and matmul, for any device."""
+
+    def __init__(self, rows: Tensor, layout: Layout, dense: bool) -> None:
+        self.rows, self.layout, self.dense = rows, layout, dense
+        self.pieces: list[tuple[Tensor, Patches]] = []
+
+    def conv(self, x: Tensor, conv: nn.Conv2d, out: Tensor, epilogue: Epilogue | None = None) -> Tensor:
+        if self.dense:
+            full = dense_conv(x, self.layout, conv)
+            for rows in self.rows.split(piece_rows(full)):
+                self._store(full.index_select(0, rows), rows, out, epilogue)
+            return out
+        if not self.pieces:
+            count = 1 + len(self.rows) * 9 * x.shape[1] // (_PATCH_VALUES if x.is_cpu else 32 * _PATCH_VALUES)
+            self.pieces = [(rows, Patches(self.layout.neighbours[rows])) for rows in self.rows.tensor_split(count)]
+        weight = tap_matrix(conv.weight)
+        # Every piece is computed before any is stored, because `out` may be `x`.
+        for rows, values in [(rows, linear(near.gather(x), weight, conv.bias)) for rows, near in self.pieces]:
+            self._store(values, rows, out, epilogue)
+        return out
+
+    def _store(self, values: Tensor, rows: Tensor, out: Tensor, epilogue: Epilogue | None) -> None:
+        if epilogue:
+            values = epilogue.affine.apply(values, self.layout.segments[rows])
+            values.add_(epilogue.residual.index_select(0, rows)).relu_()
+        out.index_copy_(0, rows, values.to(out.dtype))
+
+
+class KernelRows:
+    """One fused Triton kernel a layer. The count stays on the device, so the work can replay as a CUDA graph."""
+
+    def __init__(self, keep: Tensor, layout: Layout, dense: bool) -> None:
+        self.rows = torch.nonzero_static(keep, size=len(keep))[:, 0]
+        self.layout, self.dense = layout, dense
+
+    def conv(self, x: Tensor, conv: nn.Conv2d, out: Tensor, epilogue: Epilogue | None = None) -> Tensor:
+        from drone_ood.sparse import kernels
+
+        assert conv.bias is not None
+        after = (*epilogue.affine, epilogue.residual, True) if epilogue else (None, None, None, False)
+        if self.dense:
+            kernels.finish(dense_conv(x, self.layout, conv), out, self.rows, self.layout, *after)
+            return out
+        staged = torch.empty_like(out) if out is x else out
+        kernels.conv(x, staged, tap_matrix(conv.weight).to(x.dtype), conv.bias, self.rows, self.layout, *after)
+        if staged is not out:
+            kernels.finish(staged, out, self.rows, self.layout)
+        return out

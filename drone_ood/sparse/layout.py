@@ -1,0 +1,145 @@
+"""All levels and all images of a feature pyramid as one `[rows, channels]` matrix."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from typing import TypeVar
+from weakref import WeakSet
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+T = TypeVar("T")
+
+CHUNK_ROWS = 128
+"""Most rows in one entry of `Layout.chunks`."""
+
+PADDED_TAPS = 16
+"""A 3x3 kernel's nine taps, padded to a width that matrix units handle well."""
+
+_live: "WeakSet[Layout]" = WeakSet()
+
+
+def _table(build: Callable[["Layout"], T]) -> "cached_property[T]":
+    # A table first built under inference mode must still be usable in a later training step.
+    return cached_property(torch.inference_mode(False)(build))
+
+
+class Layout:
+    """Where each position of a pyramid sits in the packed matrix.
+
+    Rows run in the order (level, image, y, x), so a level is a channels-last view of the matrix. A *segment* is the
+    rows of one image on one level. The tables depend on shapes alone and are built on first use.
+    """
+
+    def __init__(self, batch: int, shapes: tuple[tuple[int, int], ...], device: torch.device) -> None:
+        self.batch, self.shapes, self.device = batch, shapes, device
+        self.areas = [height * width for height, width in shapes]
+        self.rows = batch * sum(self.areas)
+        _live.add(self)
+
+    @staticmethod
+    def of(levels: Sequence[Tensor]) -> "Layout":
+        """The shared layout of `[batch, channels, height, width]` maps."""
+        return _shared(len(levels[0]), tuple((x.shape[2], x.shape[3]) for x in levels), levels[0].device)
+
+    @staticmethod
+    def in_use() -> list["Layout"]:
+        """Every layout now alive. A CUDA graph holds these, because it reads their tables by address."""
+        return list(_live)
+
+    def pack(self, levels: Sequence[Tensor]) -> Tensor:
+        """Maps to `[rows, channels]`."""
+        return torch.cat([x.permute(0, 2, 3, 1).flatten(0, 2) for x in levels])
+
+    def split(self, rows: Tensor) -> list[Tensor]:
+        """`[rows, ...]` to a `[batch, positions, ...]` view of each level."""
+        parts = rows.split([self.batch * area for area in self.areas])
+        return [part.unflatten(0, (self.batch, area)) for part, area in zip(parts, self.areas, strict=True)]
+
+    def unpack(self, rows: Tensor) -> list[Tensor]:
+        """`[rows, channels]` to a `[batch, channels, height, width]` view of each level."""
+        levels = zip(self.split(rows), self.shapes, strict=True)
+        return [level.unflatten(1, shape).permute(0, 3, 1, 2) for level, shape in levels]
+
+    def by_image(self, rows: Tensor) -> Tensor:
+        """`[rows, ...]` to `[batch, positions, ...]`, with positions in the order (level, y, x)."""
+        return rows[None] if self.batch == 1 else torch.cat(self.split(rows), 1)
+
+    def level_means(self, values: Tensor) -> Tensor:
+        """Average `[..., batch, positions]` over the batch and each level's positions, giving `[..., levels]`."""
+        return torch.stack([level.mean((-2, -1)) for level in (values * 1.0).split(self.areas, -1)], -1)
+
+    @_table
+    def cells(self) -> Tensor:
+        """`[positions, 3]`: the x, y and level of each position of one image."""
+        levels = []
+        for level, (height, width) in enumerate(self.shapes):
+            cell = torch.arange(height * width, device=self.device)
+            levels.append(torch.stack([cell % width, cell // width, torch.full_like(cell, level)], 1))
+        return torch.cat(levels)
+
+    @_table
+    def grids(self) -> Tensor:
+        """`[levels, 3]`: each level's width, height and first position."""
+        starts = accumulate(self.areas, initial=0)
+        return torch.tensor([(w, h, at) for (h, w), at in zip(self.shapes, starts, strict=False)], device=self.device)
+
+    @_table
+    def neighbours(self) -> Tensor:
+        """`[rows, 9]`: the rows under a 3x3 kernel centred on each row, and -1 outside the map."""
+        ids = torch.arange(self.rows, dtype=torch.int32, device=self.device)
+        return torch.cat([_windows(level[:, 0]) for level in self.unpack(ids[:, None])])
+
+    @_table
+    def tap_sources(self) -> Tensor:
+        """`[rows * 9]`: where each row's nine terms lie among `[rows, PADDED_TAPS]` products with a kernel's taps.
+
+        Terms outside the map point at a padding column, which holds zero.
+        """
+        near = self.neighbours.long()
+        return torch.where(near >= 0, near * PADDED_TAPS + torch.arange(9, device=self.device), 9).flatten()
+
+    @_table
+    def upsampled_taps(self) -> tuple[Tensor, Tensor]:
+        """For a 3x3 convolution of the first level after 2x nearest upsampling: the terms of each output row.
+
+        Terms index `[rows * 9]` products with the kernel's taps. Returns them end to end, and each row's offset.
+        """
+        ids = torch.arange(self.batch * self.areas[0], dtype=torch.int32, device=self.device)
+        near = _windows(ids.view(self.batch, *self.shapes[0]).repeat_interleave(2, 1).repeat_interleave(2, 2))
+        counts = (near >= 0).sum(1)
+        terms = near * 9 + torch.arange(9, dtype=torch.int32, device=self.device)
+        return terms[near >= 0], (counts.cumsum(0) - counts).int()
+
+    @_table
+    def segment_sizes(self) -> Tensor:
+        """`[segments]`: the rows in each segment."""
+        return torch.tensor(self.areas, device=self.device).repeat_interleave(self.batch)
+
+    @_table
+    def segments(self) -> Tensor:
+        """`[rows]`: each row's segment."""
+        return torch.repeat_interleave(self.segment_sizes, output_size=self.rows).int()
+
+    @_table
+    def chunks(self) -> tuple[Tensor, Tensor]:
+        """Segments cut into runs of rows: the boundaries of the runs, and each segment's first run."""
+        bounds, firsts = [0], [0]
+        for area in self.areas:
+            for _ in range(self.batch):
+                start = bounds[-1]
+                bounds += [*range(start + CHUNK_ROWS, start + area, CHUNK_ROWS), start + area]
+                firsts.append(len(bounds) - 1)
+        return self._integers(bounds), self._integers(firsts)
+
+    def _integers(self, values: list[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=self.device)
+
+
+def _windows(ids: Tensor) -> Tensor:
+    return F.pad(ids, (1, 1, 1, 1), value=-1).unfold(1, 3, 1).unfold(2, 3, 1).reshape(-1, 9)
+
+
+_shared = lru_cache(maxsize=32)(Layout)

@@ -1,0 +1,111 @@
+"""Group normalisation on packed rows, as statistics and then one multiply-add for each segment and channel."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from drone_ood.sparse import backend
+from drone_ood.sparse.layout import Layout
+
+_CACHED_VALUES = 2**18
+"""Work on a CPU proceeds in pieces of this many values, so that temporaries stay in cache."""
+
+
+class Affine(NamedTuple):
+    """`x * scale + shift`, where both are `[segments, channels]`."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def apply(self, x: Tensor, segments: Tensor) -> Tensor:
+        """Transform `[n, channels]` values that lie in the given `[n]` segments."""
+        return torch.addcmul(self.shift.index_select(0, segments), x, self.scale.index_select(0, segments))
+
+    @torch.no_grad()
+    def take(self, x: Tensor, layout: Layout, rows: Tensor) -> Tensor:
+        """Gather `rows` of a packed matrix and transform them, with no gradient."""
+        out = x.new_empty(len(rows), x.shape[1])
+        if backend.runs_kernels(x):
+            from drone_ood.sparse import kernels
+
+            kernels.finish(x, out, rows, layout, self.scale, self.shift, compact=True)
+        else:
+            step = piece_rows(x)
+            for piece, part in zip(rows.split(step), out.split(step), strict=True):
+                part.copy_(self.apply(x.index_select(0, piece), layout.segments[piece]))
+        return out
+
+
+class Moments(NamedTuple):
+    """The mean and inverse standard deviation of each channel's group, as `[segments, channels]`."""
+
+    mean: Tensor
+    rstd: Tensor
+
+    def affine(self, norm: nn.GroupNorm) -> Affine:
+        """Normalise with these statistics, then apply `norm`'s weight and bias."""
+        scale = self.rstd * norm.weight
+        return Affine(scale, torch.addcmul(norm.bias, self.mean, scale, value=-1))
+
+
+def piece_rows(x: Tensor) -> int:
+    """How many rows of `x` to process at a time."""
+    return max(1, _CACHED_VALUES // x.shape[1] if x.device.type == "cpu" else len(x))
+
+
+def group_moments(x: Tensor, layout: Layout, norm: nn.GroupNorm, correction: int = 0) -> Moments:
+    """Statistics of `[rows, channels]` in each segment and each of `norm`'s groups. `correction=1` is unbiased."""
+    return Moments(*_GroupMoments.apply(x, layout, norm.num_groups, correction, norm.eps))
+
+
+def group_norm_relu_(x: Tensor, layout: Layout, norm: nn.GroupNorm) -> Tensor:
+    """`relu(norm(x))` on every row, in place and in two passes. Needs the Triton kernels."""
+    from drone_ood.sparse import kernels
+
+    kernels.finish(x, x, None, layout, *group_moments(x, layout, norm).affine(norm), relu=True)
+    return x
+
+
+def _group_mean(x: Tensor, groups: int) -> Tensor:
+    grouped = x.unflatten(-1, (groups, -1))
+    return grouped.mean(-1, keepdim=True).expand_as(grouped).flatten(-2)
+
+
+def _two_pass_moments(x: Tensor, layout: Layout, groups: int, correction: int, eps: float) -> tuple[Tensor, Tensor]:
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    means, variances = [], []
+    for level in layout.split(x):
+        mean = _group_mean(level.mean(1, dtype=dtype), groups)
+        pieces = level.split(max(1, piece_rows(x) // layout.batch), 1)
+        squares = torch.stack([(piece - mean[:, None]).square_().sum(1) for piece in pieces]).sum(0)
+        group = x.shape[1] // groups
+        means.append(mean)
+        variances.append(_group_mean(squares, groups) * (group / max(level.shape[1] * group - correction, 1)))
+    return torch.cat(means), (torch.cat(variances) + eps).rsqrt()
+
+
+class _GroupMoments(torch.autograd.Function):
+    """The gradient of both statistics is one multiply-add on the input, so nothing else of its size is kept."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layout: Layout, groups: int, correction: int, eps: float) -> tuple[Tensor, Tensor]:
+        if backend.runs_kernels(x):
+            from drone_ood.sparse import kernels
+
+            mean, rstd = kernels.moments(x, layout, groups, correction, eps)
+        else:
+            mean, rstd = _two_pass_moments(x, layout, groups, correction, eps)
+        ctx.save_for_backward(x, mean, rstd)
+        ctx.settings = layout, groups, correction
+        return mean, rstd
+
+    @staticmethod
+    def backward(ctx: Any, mean_grad: Tensor, rstd_grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, mean, rstd = ctx.saved_tensors
+        layout, groups, correction = ctx.settings
+        sizes, group = layout.segment_sizes[:, None], x.shape[1] // groups
+        slope = _group_mean(rstd_grad, groups) * -group * rstd**3 / (sizes * group - correction).clamp(min=1)
+        offset = _group_mean(mean_grad, groups) / sizes - slope * mean
+        every_row = torch.arange(len(x), device=x.device)
+        return Affine(slope, offset).take(x, layout, every_row), None, None, None, None

@@ -1,0 +1,67 @@
+"""Types shared by every package. Boxes are float `xyxy` in pixels, and sizes are `(width, height)`."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+ANY_CLASS = -1
+"""Label of an ignored region that may hold objects of every class."""
+
+NO_CLASS = -2
+"""Label of an ignored object that belongs to none of the dataset's classes."""
+
+SIZE_MULTIPLE = 32
+"""Network inputs are padded to a multiple of this."""
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One image and its annotations, in the image's own pixels."""
+
+    name: str
+    image: Path | np.ndarray
+    """A file, or `[height, width, 3]` RGB bytes."""
+    size: tuple[int, int]
+    boxes: np.ndarray
+    labels: np.ndarray
+    ignored: np.ndarray = field(default_factory=partial(np.zeros, (0, 4), np.float32))
+    """Regions that are neither object nor background."""
+    ignored_labels: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
+    """For each ignored region: a class, `ANY_CLASS` or `NO_CLASS`."""
+    domain: str | None = None
+
+
+class Targets(NamedTuple):
+    """The boxes of a whole batch, end to end. `owners` gives each box's position in the batch."""
+
+    boxes: Tensor
+    labels: Tensor
+    owners: Tensor
+    ignored: Tensor
+    ignored_owners: Tensor
+
+
+class Batch(NamedTuple):
+    """Images resized and padded to one shape, with their targets in those pixels."""
+
+    images: Tensor
+    """`[batch, 3, height, width]` RGB bytes."""
+    sizes: Tensor
+    """`[batch, 2]`: each image's size before padding."""
+    scales: Tensor
+    """`[batch, 2]`: original size over resized size."""
+    targets: Targets
+    ids: list[int]
+    """Each image's position in its split."""
+
+
+class Detections(NamedTuple):
+    """What was found in one image."""
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor

@@ -1,0 +1,45 @@
+"""The optimizer and its learning-rate schedule."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from drone_ood.errors import choose, require_count, require_number
+
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}
+
+_WARMUP_START = 0.001
+
+
+def build_optimizer(model: nn.Module, settings: Mapping[str, Any]) -> torch.optim.Optimizer:
+    """The named optimizer, over the parameters that are not frozen."""
+    options = {key: require_number(value, f"optimizer.{key}") for key, value in settings.items() if key != "name"}
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    return choose(OPTIMIZERS, settings["name"], "optimizer.name")(trained, foreach=True, **options)
+
+
+def _steps(progress: float, settings: Mapping[str, Any]) -> float:
+    return math.pow(0.1, sum(progress >= epoch / settings["of_epochs"] for epoch in settings["drops_after"]))
+
+
+def _cosine(progress: float, settings: Mapping[str, Any]) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+SCHEDULES = {"steps": _steps, "cosine": _cosine}
+
+
+def rate_factor(settings: Mapping[str, Any], total_steps: float) -> Callable[[int], float]:
+    """The share of the learning rate at each step. It stretches with the run, and warm-up takes at most a quarter."""
+    decay = choose(SCHEDULES, settings["name"], "schedule.name")
+    total = total_steps if total_steps > 0 else math.inf
+    warmup = min(require_count(settings["warmup_steps"], "schedule.warmup_steps", 0), total / 4)
+
+    def factor(step: int) -> float:
+        ramp = _WARMUP_START + (1 - _WARMUP_START) * step / warmup if step < warmup else 1.0
+        return ramp * decay(min(step / total, 1.0), settings)
+
+    return factor
