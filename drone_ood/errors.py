@@ -1,7 +1,8 @@
 """The one error that means "your input is wrong" rather than "the program is wrong"."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -15,6 +16,13 @@ def choose(options: Mapping[str, T], name: str, setting: str) -> T:
     if name not in options:
         raise InputError(f"{setting}={name} is not known. Choose from: {', '.join(options)}.")
     return options[name]
+
+
+def construct(factory: Callable[..., T], group: str, options: Mapping[str, Any], *args: Any, **named: Any) -> T:
+    """Call `factory` with a config group's `options` as well, or fail with the option that it does not take."""
+    for key in options.keys() - inspect.signature(factory).parameters.keys() - {"name"}:
+        raise InputError(f"{group}.{key} is not a setting of {group}={options['name']}.")
+    return factory(*args, **named, **{key: value for key, value in options.items() if key != "name"})
 
 
 def require_count(value: object, setting: str, minimum: int = 1) -> int:

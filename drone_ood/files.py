@@ -46,7 +46,8 @@ def read_numbers(path: Path, columns: int) -> NumberTable:
 
 
 def _is_title(row: str) -> bool:
-    return row.isprintable() and "\ufffd" not in row and all(any(map(str.isalpha, cell)) for cell in row.split(","))
+    words = (any(map(str.isalpha, cell)) and cell.strip(" +-").lower() not in ("nan", "inf") for cell in row.split(","))
+    return row.isprintable() and "\ufffd" not in row and all(words)
 
 
 def _parse(rows: list[str], columns: int) -> np.ndarray:

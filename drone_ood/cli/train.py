@@ -15,6 +15,7 @@ from drone_ood.inference.checkpoint import Checkpoint
 from drone_ood.inference.predictor import Predictor
 from drone_ood.metrics.base import Scores
 from drone_ood.models.build import Settings, build_model
+from drone_ood.models.detectors.base import Detector
 from drone_ood.reporting import plots
 from drone_ood.reporting.tables import print_scores
 from drone_ood.training.detect import DetectionTask
@@ -25,15 +26,14 @@ from drone_ood.training.trainer import build_trainer
 log = logging.getLogger(__name__)
 
 
-def prepare(settings: Settings) -> tuple[DetectionTask, DetectionData]:
-    """Seed, read the data and build the model."""
+def prepare(settings: Settings, start: Checkpoint | None = None) -> tuple[Detector, DetectionData]:
+    """Seed, read the data, and build a new model or the one in `start`."""
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     seed = seed_everything(require_count(settings["seed"], "seed", 0), verbose=False)
     if settings["data"]["name"] == "demo":
         log.info("Training on generated demo scenes. For real data, pass data=visdrone.")
     data = DetectionData(settings["data"], seed)
-    model = build_model(settings, len(data.source.classes))
-    return DetectionTask(model, data, settings), data
+    return start.build(settings) if start else build_model(settings, len(data.source.classes)), data
 
 
 def run(job: Job) -> float | None:
@@ -41,8 +41,8 @@ def run(job: Job) -> float | None:
     settings, folder = job.settings, job.folder
     if any((folder / "checkpoints").glob("*.ckpt")):
         raise InputError(f"run_dir={folder} already holds a run. Choose another folder.")
-    task, data = prepare(settings)
-    recorder = Recorder(folder)
+    model, data = prepare(settings)
+    task, recorder = DetectionTask(model, data, settings), Recorder(folder)
     with open_loggers(folder, settings) as loggers:
         trainer = build_trainer(settings["trainer"], loggers, [recorder])
         OmegaConf.save(settings, folder / "config.yaml")

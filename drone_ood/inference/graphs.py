@@ -22,6 +22,11 @@ class Graph(Generic[T]):
             self.outputs = function(*inputs)
         self.layouts = Layout.in_use()
 
+    def replay(self) -> T:
+        """Run the function again on whatever `inputs` now hold."""
+        self.graph.replay()
+        return self.outputs
+
 
 class GraphCache(Generic[T]):
     """Runs `function` on `device`, with a graph for each of the last `capacity` input shapes.
@@ -52,5 +57,4 @@ class GraphCache(Generic[T]):
         self.entries[key] = entry
         for target, x in zip(entry.inputs, inputs, strict=True):
             target.copy_(x, non_blocking=True)
-        entry.graph.replay()
-        return entry.outputs
+        return entry.replay()

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from drone_ood.errors import InputError, choose, require_count
+from drone_ood.errors import InputError, choose, construct, require_count
 from drone_ood.models.backbones.timm_features import TimmBackbone
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.detectors.gfl import GFL
@@ -25,18 +25,14 @@ MODEL_KEYS = ("width", "backbone", "neck", "head", "mask", "detector", "loss")
 """The top-level settings that describe a model."""
 
 
-def _options(part: Settings) -> dict[str, Any]:
-    return {key: value for key, value in part.items() if key != "name"}
-
-
 def _dense(settings: Settings, branches: list[Branch]) -> Head:
-    return DenseHead(settings["width"], branches, **_options(settings["head"]))
+    return construct(DenseHead, "head", settings["head"], settings["width"], branches)
 
 
 def _ceasc(settings: Settings, branches: list[Branch]) -> Head:
-    mask = choose(MASKS, settings["mask"]["name"], "mask.name")(**_options(settings["mask"]))
+    mask = construct(choose(MASKS, settings["mask"]["name"], "mask.name"), "mask", settings["mask"])
     weights = {name: settings["loss"][name] for name in ("alpha", "beta")}
-    return CEASCHead(settings["width"], branches, mask=mask, **weights, **_options(settings["head"]))
+    return construct(CEASCHead, "head", settings["head"], settings["width"], branches, mask=mask, **weights)
 
 
 DETECTORS = {"gfl": GFL}
@@ -50,11 +46,15 @@ def build_model(settings: Settings, classes: int, *, download: bool = True) -> D
     width = require_count(settings["width"], "width", 8)
     strides = _checked_strides(settings["neck"]["strides"])
     read = [stride for stride in strides if stride <= SIZE_MULTIPLE]
-    backbone = TimmBackbone(strides=read, download=download, **settings["backbone"])
+    backbone = construct(
+        TimmBackbone, "backbone", settings["backbone"], settings["backbone"]["name"], read, download=download
+    )
     neck = choose(NECKS, settings["neck"]["name"], "neck.name")(backbone.channels, width, len(strides) - len(read))
     detector = choose(DETECTORS, settings["detector"]["name"], "detector.name")
     head = choose(HEADS, settings["head"]["name"], "head.name")(settings, detector.branches(classes))
-    model = detector(backbone, neck, head, strides=strides, classes=classes, **_options(settings["detector"]))
+    model = construct(
+        detector, "detector", settings["detector"], backbone, neck, head, strides=strides, classes=classes
+    )
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return model
 

@@ -35,6 +35,11 @@ class DetectionTask(LightningModule):
         self._unlogged: list[Tensor] = []
         self._names: list[str] = []
 
+    def on_fit_start(self) -> None:
+        if self.settings["compile"]:  # the head's shapes depend on its masks, so it gains nothing
+            self.model.backbone.compile()
+            self.model.neck.compile()
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = build_optimizer(self.model, self.settings["optimizer"])
         factor = rate_factor(self.settings["schedule"], self.trainer.estimated_stepping_batches)

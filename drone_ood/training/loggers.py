@@ -16,7 +16,7 @@ from drone_ood.errors import choose
 Settings = Mapping[str, Any]
 
 
-def wandb_mode() -> str:
+def wandb_mode() -> Any:
     """`WANDB_MODE` if it is set to stay local. Otherwise online only with a key at hand, so that nothing prompts."""
     asked = os.environ.get("WANDB_MODE", "online")
     if asked in ("offline", "dryrun", "disabled"):
@@ -28,9 +28,12 @@ def wandb_mode() -> str:
 def _wandb(folder: Path, settings: Settings) -> list[Logger]:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
+    import wandb
+
     options = settings["logger"]
     place = {key: options[key] for key in ("project", "entity", "group")}
-    return [WandbLogger(options["run_name"], folder, mode=wandb_mode(), config=dict(settings), **place)]
+    run = wandb.init(dir=folder, name=options["run_name"], mode=wandb_mode(), config=dict(settings), **place)
+    return [WandbLogger(experiment=run)]
 
 
 def _tensorboard(folder: Path, settings: Settings) -> list[Logger]:

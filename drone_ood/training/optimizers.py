@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from drone_ood.errors import choose, require_count, require_number
+from drone_ood.errors import choose, construct, require_count, require_number
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}
 
@@ -16,9 +16,12 @@ _WARMUP_START = 0.001
 
 def build_optimizer(model: nn.Module, settings: Mapping[str, Any]) -> torch.optim.Optimizer:
     """The named optimizer, over the parameters that are not frozen."""
-    options = {key: require_number(value, f"optimizer.{key}") for key, value in settings.items() if key != "name"}
+    for key in settings.keys() & {"lr", "momentum", "weight_decay"}:
+        require_number(settings[key], f"optimizer.{key}")
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    return choose(OPTIMIZERS, settings["name"], "optimizer.name")(trained, foreach=True, **options)
+    return construct(
+        choose(OPTIMIZERS, settings["name"], "optimizer.name"), "optimizer", settings, trained, foreach=True
+    )
 
 
 def _steps(progress: float, settings: Mapping[str, Any]) -> float:

@@ -11,7 +11,7 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.loggers import Logger
 
 from drone_ood.devices import choose_device, training_precision
-from drone_ood.errors import InputError
+from drone_ood.errors import InputError, require_count
 from drone_ood.training.recorder import AtomicCheckpointIO
 
 # Lightning's advice that does not apply: workers and frozen norms are deliberate, and the run folder is ours.
@@ -33,6 +33,15 @@ def build_trainer(settings: Mapping[str, Any], loggers: list[Logger], callbacks:
     """`settings` are the `Trainer`'s own arguments, where `precision` may also be `auto`."""
     for name in settings.keys() - inspect.signature(Trainer).parameters.keys():
         raise InputError(f"trainer.{name} is not an argument of Lightning's Trainer.")
+    for name, minimum in {
+        "max_epochs": -1,
+        "max_steps": -1,
+        "accumulate_grad_batches": 1,
+        "log_every_n_steps": 1,
+    }.items():
+        require_count(settings[name], f"trainer.{name}", minimum)
+    if 0 in (settings["max_epochs"], settings["max_steps"], settings["limit_train_batches"]):
+        raise InputError("trainer.max_epochs, max_steps and limit_train_batches leave nothing to train if they are 0.")
     for message in _EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", message)
     device = choose_device(settings)

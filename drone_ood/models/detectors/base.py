@@ -60,6 +60,10 @@ class Detector(nn.Module):
         self.candidates = require_count(candidates, "detector.candidates")
         self.max_detections = require_count(max_detections, "detector.max_detections")
         self.register_buffer("stride_table", torch.tensor(strides, dtype=torch.float32), persistent=False)
+        self.add_parts()
+
+    def add_parts(self) -> None:
+        """Create whatever weights this detector has beyond its backbone, neck and head."""
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """The neck's levels for `[batch, 3, height, width]` RGB bytes."""

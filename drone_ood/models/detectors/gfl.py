@@ -5,7 +5,6 @@ each side of that box, in strides.
 """
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -28,8 +27,7 @@ _DFL_WEIGHT = 0.25
 class GFL(Detector):
     """ATSS assignment with quality focal, distribution focal and GIoU losses."""
 
-    def __init__(self, *parts: Any, **settings: Any) -> None:
-        super().__init__(*parts, **settings)
+    def add_parts(self) -> None:
         self.level_scales = nn.Parameter(torch.ones(len(self.strides)))
 
     @staticmethod

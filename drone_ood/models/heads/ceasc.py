@@ -124,5 +124,7 @@ class CEASCHead(Head):
         masks = torch.stack([layout.by_image(gate) for gate in gates])
         losses = {"norm": self.alpha * torch.stack([loss for _, loss in results]).mean()}
         if positives is not None:
-            losses["amm"] = self.beta * self.mask_loss(layout.level_means(masks), layout.level_means(positives))
+            losses["amm"] = self.beta * self.mask_loss(
+                layout.level_means(masks), layout.level_means(positives.to(masks.dtype))
+            )
         return HeadOutput([layout.by_image(output) for output, _ in results], masks > 0, losses)

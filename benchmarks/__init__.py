@@ -1,0 +1,1 @@
+"""Comparisons with peers. Run them as `python -m benchmarks`."""

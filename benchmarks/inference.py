@@ -1,0 +1,61 @@
+"""Inference: against peers, and against the active share."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torchvision.models.detection import FCOS, RetinaNet
+
+from benchmarks import plain, subjects
+from drone_ood.inference.predictor import Predictor
+from drone_ood.inference.profile import stage_calls
+from drone_ood.inference.timing import race
+from drone_ood.reporting.plots import save_plots
+
+Results = dict[str, float]
+
+
+def against_peers(device: torch.device, folder: Path) -> Results:
+    """Milliseconds from an image in memory to boxes on the CPU."""
+    results = {}
+    for size in (1, 8) if device.type == "cuda" else (1,):
+        batch = subjects.scenes(size)
+        sparse = subjects.ceasc(batch, device)
+        dense = subjects.dense(sparse, batch, device)
+        eager = subjects.channels_first(dense)
+        calls = {
+            "ceasc": partial(Predictor(sparse, device), batch),
+            "dense": partial(Predictor(dense, device), batch),
+            "plain eager dense": lambda: plain.detect(eager, batch.images.to(device).contiguous()),  # noqa: B023
+            "torchvision RetinaNet": subjects.torchvision_detector(RetinaNet, batch, device),
+            "torchvision FCOS": subjects.torchvision_detector(FCOS, batch, device),
+        }
+        times = race(calls, device, *((2, 3) if device.type == "cuda" else (60, 1)))
+        for name, values in times.items():
+            results[f"batch {size}/{name}/ms"] = float(np.median(values))
+            results[f"batch {size}/{name}/x ceasc"] = float(np.median(values) / np.median(times["ceasc"]))
+    return results
+
+
+def against_active_share(device: torch.device, folder: Path) -> Results:
+    """The head's milliseconds from an empty mask to a full one, each beside the dense head's. Also plots them."""
+    shares, results = (0.0, 0.05, 0.1, 0.25, 0.5, 0.7, 0.85, 1.0), {}
+    batch = subjects.scenes(1)
+    figure = Figure((9, 3.6), layout="constrained")
+    for axes, width in zip(figure.subplots(1, 2), (512, 64), strict=True):
+        dense = Predictor(subjects.dense(subjects.ceasc(batch, device, width=width), batch, device), device)
+        dense_head, curves = stage_calls(dense, batch)["head"], []
+        for share in shares:
+            sparse = Predictor(subjects.ceasc(batch, device, share, width), device)
+            sparse(batch)  # tells the head what share to expect
+            times = race({"sparse": stage_calls(sparse, batch)["head"], "dense": dense_head}, device, 0.2)
+            curves.append([float(np.median(values)) for values in times.values()])
+            results[f"width {width}, {share:.0%} active/sparse/ms"] = curves[-1][0]
+            results[f"width {width}, {share:.0%} active/dense/ms"] = curves[-1][1]
+        axes.plot(shares, curves, marker="o", label=["CEASC head", "dense head"])
+        axes.set(title=f"width {width}", xlabel="active share", ylabel="milliseconds", ylim=(0, None))
+        axes.legend()
+    save_plots(folder, {f"latency_{device.type}": figure})
+    return results

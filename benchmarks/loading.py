@@ -1,0 +1,32 @@
+"""The loader on one core, on the VisDrone folder that `DRONE_OOD_VISDRONE` names."""
+
+import os
+from itertools import islice
+from pathlib import Path
+from time import perf_counter
+
+import cv2
+import torch
+
+from drone_ood.data.augment import Augment
+from drone_ood.data.images import Fit, padded
+from drone_ood.data.loading import TrainingOrder
+from drone_ood.data.samples import Batches
+from drone_ood.data.visdrone import VisDrone
+
+
+def loader(device: torch.device, folder: Path) -> dict[str, float]:
+    """Seconds to read the train split, and augmented images a second at 1333x800."""
+    if "DRONE_OOD_VISDRONE" not in os.environ:
+        print("Skipped: set DRONE_OOD_VISDRONE to a VisDrone folder.")
+        return {}
+    cv2.setNumThreads(0)
+    start = perf_counter()
+    records, fit = VisDrone(os.environ["DRONE_OOD_VISDRONE"]).read("train"), Fit([1333, 800])
+    reading = perf_counter() - start
+    batches = Batches(records, fit, Augment("paper"))
+    order = TrainingOrder([padded(fit.size(record.size)) for record in records], 4, 1, seed=0)
+    start = perf_counter()
+    images = sum(len(batches[picks].ids) for picks in islice(order, 100))
+    rate = images / (perf_counter() - start)
+    return {f"index of {len(records)} images/seconds": reading, "paper augmentation/images per second": rate}

@@ -1,0 +1,84 @@
+"""Everything that `drone-ood benchmark` reports about inference."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import torch
+
+from drone_ood.inference.cost import count_macs
+from drone_ood.inference.graphs import Graph
+from drone_ood.inference.predictor import Predictor
+from drone_ood.inference.timing import peak_megabytes, race
+from drone_ood.models.detectors.base import Detector
+from drone_ood.sparse.layout import Layout
+from drone_ood.structures import Batch
+
+STAGES = ("backbone", "neck", "head", "decode", "nms")
+
+
+def in_turn(call: Callable[[Batch], object], batches: Sequence[Batch]) -> Callable[[], object]:
+    """A function that calls `call` on the next batch each time."""
+    turns = cycle(batches)
+    return lambda: call(next(turns))
+
+
+@torch.no_grad()
+def stage_calls(predictor: Predictor, batch: Batch) -> dict[str, Callable[[], object]]:
+    """Each stage of the predictor as a call of its own, on the inputs that it gets for `batch`."""
+    model, calls = predictor.model, {}
+
+    def stage(name: str, function: Callable[..., Any], *inputs: Any) -> Any:
+        result = function(*inputs)
+        calls[name] = Graph(function, list(inputs)).replay if predictor.graphs else partial(function, *inputs)
+        return result
+
+    levels = stage("neck", model.neck, stage("backbone", model.backbone, batch.images.to(predictor.device)))
+    output = stage("head", model.head, levels)
+    stage(
+        "nms", model.select, stage("decode", model.decode, output, Layout.of(levels), batch.sizes.to(predictor.device))
+    )
+    return dict(calls)
+
+
+def profile_models(
+    models: Mapping[str, Detector], batches: Sequence[Batch], device: torch.device, half: bool, seconds: float
+) -> dict[str, float]:
+    """Flat results, each under its model's name. Times are for one batch, from bytes in memory to boxes on the CPU."""
+    predictors = {name: Predictor(model, device, half) for name, model in models.items()}
+    results = {}
+    for name, predictor in predictors.items():
+        results |= {f"{name}/{key}": value for key, value in _costs(models[name], predictor, batches).items()}
+
+    calls = {name: in_turn(predictor, batches) for name, predictor in predictors.items()}
+    warmup = 2 * len(batches) if device.type == "cuda" else 0
+    for name, times in race(calls, device, seconds * 0.6, warmup).items():
+        results[f"{name}/ms"], results[f"{name}/p95_ms"] = np.percentile(times, [50, 95]).tolist()
+        results[f"{name}/images_per_second"] = 1000 * len(batches[0].ids) / times.mean()
+
+    stages = {
+        f"{name}/{stage}_ms": call
+        for name, predictor in predictors.items()
+        for stage, call in stage_calls(predictor, batches[0]).items()
+    }
+    return results | {name: float(np.median(times)) for name, times in race(stages, device, seconds * 0.4, 0).items()}
+
+
+def _costs(model: Detector, predictor: Predictor, batches: Sequence[Batch]) -> dict[str, float]:
+    macs, active = [], []
+    for batch in batches:
+        found = predictor(batch)
+        masks = [result.masks for result in found if result.masks is not None]
+        shares = torch.stack(masks).float().mean((0, 2)).tolist() if masks else None
+        macs.append(sum(count_macs(model, batch.images, shares).values()))
+        active += [result.active for result in found]
+    inputs = batches[0].images.to(predictor.device), batches[0].sizes.to(predictor.device)
+    weights = sum(parameter.nbytes for parameter in predictor.model.parameters()) / 1e6
+    return {
+        "active": float(np.mean(active)),
+        "gmac": float(np.mean(macs)) / 1e9,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "peak_mb": weights + peak_megabytes(lambda: predictor.model(*inputs), predictor.device),
+    }

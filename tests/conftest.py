@@ -1,0 +1,57 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from drone_ood.sparse import backend
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+torch.backends.cudnn.allow_tf32 = False
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["gather", "kernels"])
+def device(request, monkeypatch):
+    """A device for each sparse path. Without a GPU, the kernels run under Triton's interpreter."""
+    if request.param == "gather":
+        return torch.device("cpu")
+    pytest.importorskip("triton")
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    monkeypatch.setattr(backend, "runs_kernels", lambda x: x.dtype != torch.float64)
+    return torch.device("cpu")
+
+
+@pytest.fixture(scope="session")
+def unpack(tmp_path_factory):
+    """Unpacks one of the real sample archives in the folder that DRONE_OOD_SAMPLES names."""
+    if "DRONE_OOD_SAMPLES" not in os.environ:
+        pytest.skip("set DRONE_OOD_SAMPLES to the folder of real sample archives")
+    samples, folders = Path(os.environ["DRONE_OOD_SAMPLES"]), {}
+
+    def unpacked(*archives):
+        if archives not in folders:
+            folders[archives] = tmp_path_factory.mktemp("samples")
+            command = [sys.executable, samples / "unpack.py", folders[archives], *(samples / a for a in archives)]
+            subprocess.run(command, check=True)
+        return folders[archives]
+
+    yield unpacked
+    for folder in folders.values():
+        shutil.rmtree(folder)

@@ -1,0 +1,84 @@
+"""Small models, batches and datasets for the tests."""
+
+import json
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from benchmarks.subjects import settings
+from drone_ood.cli.main import main
+from drone_ood.models.build import build_model
+from drone_ood.structures import Batch, Targets
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+QUICK = (
+    "data.scenes.train=8",
+    "data.scenes.val=4",
+    "width=32",
+    "trainer.max_epochs=1",
+    "logger=csv",
+    "trainer.enable_progress_bar=false",
+)
+
+
+def run(*arguments):
+    """Run the `drone-ood` command in this process."""
+    with mock.patch.object(sys, "argv", ["drone-ood", *map(str, arguments)]):
+        main()
+
+
+def refusal(*arguments):
+    """The message with which the command refuses these arguments."""
+    with pytest.raises(SystemExit) as stop:
+        run(*arguments)
+    assert isinstance(stop.value.code, str) and "Traceback" not in stop.value.code
+    return stop.value.code
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def randomise(module):
+    """Move every bias, norm and statistic off its initial value, so that no term can be dropped unnoticed."""
+    with torch.no_grad():
+        for name, value in module.state_dict().items():
+            if value.ndim == 1 and value.is_floating_point():
+                value += torch.rand_like(value) * 0.3 if name.endswith("var") else torch.randn_like(value) * 0.1
+    return module
+
+
+def small_model(*overrides, classes=3):
+    return randomise(build_model(settings("backbone=tiny", "width=32", *overrides), classes, download=False))
+
+
+def random_targets(counts, size, classes=3, largest=60):
+    total = sum(counts)
+    sides = 2 + torch.rand(total, 2) * (torch.tensor(size).clamp(max=largest) - 2)
+    corners = torch.rand(total, 2) * (torch.tensor(size) - sides)
+    owners = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+    boxes = torch.cat([corners, corners + sides], 1)
+    return Targets(boxes, torch.randint(classes, (total,)), owners, boxes[:0], owners[:0])
+
+
+def random_batch(counts=(3, 5), size=(96, 64)):
+    images = torch.randint(256, (len(counts), size[1], size[0], 3), dtype=torch.uint8).permute(0, 3, 1, 2)
+    sizes = torch.tensor([size] * len(counts)).float()
+    return Batch(images, sizes, torch.ones_like(sizes), random_targets(counts, size), list(range(len(counts))))
+
+
+def write_visdrone(root, split, annotations, size=(160, 96)):
+    """A VisDrone split with noise images, from each stem's annotation text. Returns its folder."""
+    folder = root / f"VisDrone2019-DET-{split}"
+    for part in ("images", "annotations"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    for stem, text in annotations.items():
+        pixels = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
+        Image.fromarray(pixels).save(folder / "images" / f"{stem}.jpg")
+        (folder / "annotations" / f"{stem}.txt").write_bytes(text.encode())
+    return folder
