@@ -181,7 +181,7 @@ def conv_tile(rows: int, outputs: int, itemsize: int) -> dict[str, int]:
         "COLUMNS": columns,
         "DEPTH": 128 // itemsize,
         "num_warps": 8 if tall else 4,
-        "num_stages": 4,
+        "num_stages": 7,
     }
 
 

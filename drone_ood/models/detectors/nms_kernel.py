@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 @triton.jit
-def _fields(rows: tl.tensor, valid: tl.tensor) -> tuple[tl.tensor, ...]:
+def _fields(rows: tl.tensor, valid: tl.tensor) -> tl.tuple:
     return (
         tl.load(rows, mask=valid, other=0.0),
         tl.load(rows + 1, mask=valid, other=0.0),
@@ -22,7 +22,7 @@ def _fields(rows: tl.tensor, valid: tl.tensor) -> tuple[tl.tensor, ...]:
 
 
 @triton.jit
-def _clashes(first: tuple[tl.tensor, ...], second: tuple[tl.tensor, ...], iou: tl.tensor) -> tl.tensor:
+def _clashes(first: tl.tuple, second: tl.tuple, iou: tl.tensor) -> tl.tensor:
     width = tl.minimum(first[2][:, None], second[2][None, :]) - tl.maximum(first[0][:, None], second[0][None, :])
     height = tl.minimum(first[3][:, None], second[3][None, :]) - tl.maximum(first[1][:, None], second[1][None, :])
     shared = tl.maximum(width, 0.0) * tl.maximum(height, 0.0)
