@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do; it speeds up the peers too
-os.environ.setdefault("KINETO_LOG_LEVEL", "5")
 
 import torch
 

@@ -49,6 +49,7 @@ def ceasc(batch: Batch, device: torch.device, active: float = 0.1, width: int = 
     """An untrained GFL with CEASC, whose masks keep `active` of the positions of `batch`."""
     torch.manual_seed(0)
     model = build_model(settings(f"width={width}"), CLASSES, download=False).to(device)
+    calibration.align_masks(model)
     calibration.set_active(model, batch.images[:1].to(device), active, sampled)
     if not sampled:
         calibration.set_candidates(model, batch.images[:1].to(device))
@@ -64,7 +65,7 @@ def dense(model: Detector, batch: Batch, device: torch.device) -> Detector:
 
 def channels_first(model: Detector) -> Detector:
     """A copy in PyTorch's default memory format, which eager code uses."""
-    return copy.deepcopy(model).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    return copy.deepcopy(model).to(memory_format=torch.contiguous_format)
 
 
 @torch.no_grad()

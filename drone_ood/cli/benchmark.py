@@ -1,6 +1,5 @@
 """`drone-ood benchmark`."""
 
-import os
 from time import perf_counter
 from typing import Any
 
@@ -72,7 +71,6 @@ def _training(job: Job, device: torch.device) -> dict[str, Any]:
 
 
 def _inference(job: Job, device: torch.device) -> dict[str, Any]:
-    os.environ.setdefault("KINETO_LOG_LEVEL", "5")
     settings, active = job.settings, job.settings["active"]
     size = require_count(settings["batch"], "batch")
     count = max(size, require_count(settings["images"], "images"))
@@ -108,7 +106,9 @@ def _subject(job: Job, count: int) -> tuple[Detector, list[Record], Fit]:
     if settings["ckpt"] is None:
         fit = Fit(settings["data"]["image_size"])
         scenes = [draw_scene(str(at), np.random.default_rng(at), (fit.long, fit.short)) for at in range(count)]
-        return build_model(settings, len(open_source(settings["data"]).classes), download=False), scenes, fit
+        model = build_model(settings, len(open_source(settings["data"]).classes), download=False)
+        calibration.align_masks(model)
+        return model, scenes, fit
     checkpoint = Checkpoint.read(settings["ckpt"])
     settings = settings_with(checkpoint, job)
     records = source_for(checkpoint, settings).read(settings["data"]["split"])

@@ -32,7 +32,7 @@ def time_training(job: Job, device: torch.device) -> dict[str, Any]:
 
     steps, warmup = require_count(settings["steps"], "steps"), 20 if device.type == "cuda" else 1
     quiet = {"max_epochs": -1, "limit_val_batches": 0, "enable_progress_bar": False}
-    results = {}
+    results: dict[str, float] = {}
     for name, subject in models.items():
         task, clock = DetectionTask(subject.train(), data, settings), Throughput(warmup)
         build_trainer(settings["trainer"] | quiet | {"max_steps": warmup + steps}, [], [clock]).fit(task, data)

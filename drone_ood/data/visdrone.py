@@ -107,7 +107,7 @@ def _read_rows(path: Path) -> np.ndarray:
     table = read_numbers(path, 8)
     category = table.values[:, 5]
     table.refuse((category < 0) | (category > 11) | (category % 1 != 0), "the category must be 0 to 11")
-    table.refuse((table.values[:, 2:4] < 0).any(1), "the width or height is negative")
+    table.refuse(table.values[:, 2:4].min(1) < 0, "the width or height is negative")
     return table.values
 
 

@@ -17,10 +17,9 @@ TYPICAL_CANDIDATES = 2000
 
 def shift_bias(conv: nn.Module, values: Tensor, share: float, threshold: float = 0.0) -> None:
     """Move `conv`'s bias so that `share` of its outputs, now `values`, exceed `threshold`."""
-    if 0 < share < 1:
-        cut = values.flatten().float().kthvalue(max(1, round((1 - share) * values.numel()))).values
-    else:
-        cut = values.max() + 100 if share <= 0 else values.min() - 100
+    ordered, below = values.flatten().float().sort().values, round((1 - share) * values.numel())
+    margin = 100 if share in (0, 1) else 0  # an empty or full mask must stay so on other images
+    cut = ordered[0] - margin if below <= 0 else ordered[below - 1] + margin
     conv.get_parameter("bias").data += threshold - cut
 
 
@@ -35,27 +34,38 @@ def set_active(model: Detector, images: Tensor, share: float, sampled: bool = Fa
 
 
 @torch.no_grad()
+def _candidate_logits(model: Detector, images: Tensor) -> Tensor:
+    output = model.eval().head(model.pyramid(images))
+    logits: Tensor = output.outputs[0] if output.masks is None else output.outputs[0][output.masks.all(0)]
+    return logits
+
+
 def set_candidates(model: Detector, images: Tensor, count: float = TYPICAL_CANDIDATES) -> None:
     """Make `count` candidates an image pass the score threshold, so that NMS has its usual work."""
-    output = model.eval().head(model.pyramid(images))
-    logits = output.outputs[0] if output.masks is None else output.outputs[0][output.masks.all(0)]
+    logits = _candidate_logits(model, images)
     if logits.numel():
         threshold = float(torch.tensor(model.min_score).logit(1e-6))
-        share = min(count * len(images) / logits.numel(), 0.5)
-        shift_bias(cast("Tower", model.head.towers[0]).predictor, logits, share, threshold)
+        shift_bias(
+            cast("Tower", model.head.towers[0]).predictor, logits, count * len(images) / logits.numel(), threshold
+        )
 
 
-@torch.no_grad()
 def count_candidates(model: Detector, images: Tensor) -> float:
     """How many candidates an image pass the score threshold."""
-    scores = model.eval().head(model.pyramid(images)).outputs[0].sigmoid()
-    return int((scores > model.min_score).sum()) / len(images)
+    return int((_candidate_logits(model, images).sigmoid() > model.min_score).sum()) / len(images)
+
+
+def align_masks(model: Detector) -> None:
+    """Give an untrained head's branches the same mask. Trained ones largely agree, and only their overlap detects."""
+    masks = [tower.mask for tower in model.head.towers if isinstance(tower, SparseTower)]
+    for mask in masks[1:]:
+        mask.load_state_dict(masks[0].state_dict())
 
 
 def dense_twin(model: Detector) -> Detector:
     """A copy of `model` with a dense head of the same shape. It is for timing: its detections mean nothing."""
     twin, head = copy.deepcopy(model), model.head
     twin.head = DenseHead(head.width, head.branches, depth=len(cast("Tower", head.towers[0]).convs))
-    twin.head.to(model.stride_table.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    twin.head.to(model.stride_table.device, memory_format=torch.channels_last)
     twin.head.load_state_dict(head.state_dict(), strict=False)
     return twin

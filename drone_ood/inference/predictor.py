@@ -34,7 +34,7 @@ class Found(NamedTuple):
 @torch.no_grad()
 def optimise(model: Detector, device: torch.device, half: bool) -> Detector:
     """A copy of `model` for inference alone, with its norms and neck folded."""
-    model = copy.deepcopy(model).to(device).eval().requires_grad_(False)
+    model = copy.deepcopy(model).to(device).eval()
     if isinstance(model.backbone, TimmBackbone):
         model.backbone.body = fuse_backbone(model.backbone.body, cudnn=half and backend.has_kernels(device))
     if isinstance(model.neck, FPN) and FoldedFPN.pays(model.neck):
@@ -42,8 +42,8 @@ def optimise(model: Detector, device: torch.device, half: bool) -> Detector:
     if half:  # the head's norms and all decoding stay in single precision
         for part in (model.backbone, model.neck, *(m for m in model.head.modules() if isinstance(m, nn.Conv2d))):
             part.half()
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return model
+    model.to(memory_format=torch.channels_last)
+    return model.requires_grad_(False)
 
 
 class Predictor:

@@ -48,7 +48,7 @@ def profile_models(
 ) -> dict[str, float]:
     """Flat results, each under its model's name. Times are for one batch, from bytes in memory to boxes on the CPU."""
     predictors = {name: Predictor(model, device, half) for name, model in models.items()}
-    results = {}
+    results: dict[str, float] = {}
     for name, predictor in predictors.items():
         results |= {f"{name}/{key}": value for key, value in _costs(models[name], predictor, batches).items()}
 

@@ -1,6 +1,7 @@
 """Measuring time and memory."""
 
 import gc
+import os
 from collections.abc import Callable, Mapping
 from itertools import accumulate
 from time import perf_counter
@@ -46,6 +47,7 @@ def peak_megabytes(call: Callable[[], object], device: torch.device) -> float:
         before = torch.cuda.memory_allocated(device)
         call()
         return (torch.cuda.max_memory_allocated(device) - before) / 1e6
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces itself
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as trace:
         call()
     assert trace.profiler is not None and trace.profiler.kineto_results is not None

@@ -82,5 +82,5 @@ def _read_file(path: Path, classes: int) -> Detections:
     rows = table.values
     # Categories 0 and 11 are never matched, but they take up places under the toolkit's cap.
     table.refuse(~np.isin(rows[:, 5], range(classes + 2)), f"the category must be 1 to {classes}")
-    table.refuse((rows[:, 2:4] < 0).any(1), "the width or height is negative")
+    table.refuse(rows[:, 2:4].min(1) < 0, "the width or height is negative")
     return Detections(*map(torch.from_numpy, (to_xyxy(rows[:, :4]), rows[:, 4], rows[:, 5].astype(np.int64) - 1)))

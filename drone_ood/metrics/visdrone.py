@@ -27,7 +27,7 @@ class VisDroneMetric(DetectionMetric):
             rows, outcomes = (np.concatenate([image[part] for image in judged]) for part in (1, 2))
             ranks = np.concatenate([np.arange(len(image[1])) for image in judged])
             weights = (counts > 0).sum(0) / (counts > 0).sum()
-            for label in np.flatnonzero(weights):
+            for label in np.flatnonzero(weights).tolist():
                 own = np.flatnonzero(rows[:, 5] == label)
                 own = own[np.argsort(-rows[own, 4], kind="stable")]
                 hits, objects, name = outcomes[own] == _HIT, counts[:, label].sum(), self.classes[label]

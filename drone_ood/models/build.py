@@ -55,7 +55,7 @@ def build_model(settings: Settings, classes: int, *, download: bool = True) -> D
     model = construct(
         detector, "detector", settings["detector"], backbone, neck, head, strides=strides, classes=classes
     )
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     return model
 
 

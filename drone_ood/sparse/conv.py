@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from drone_ood.sparse import backend
 from drone_ood.sparse.dense import dense_conv, linear, tap_matrix
 from drone_ood.sparse.layout import Layout
-from drone_ood.sparse.norm import Affine, piece_rows
+from drone_ood.sparse.norm import Affine
 
 _PATCH_VALUES = 2**23
 """Most values in one gathered patch matrix on a CPU, which bounds memory for any image."""
@@ -43,8 +43,9 @@ def active_rows(keep: Tensor, x: Tensor, layout: Layout, crowded: bool = False) 
     """
     if backend.runs_kernels(x):
         return KernelRows(keep, layout, dense=crowded)
-    rows = keep.nonzero()[:, 0]
-    return GatheredRows(rows, layout, dense=len(rows) > break_even(x.shape[1], x.device) * len(keep))
+    if keep.count_nonzero() > break_even(x.shape[1], x.device) * len(keep):
+        return MaskedRows(keep, layout)
+    return GatheredRows(keep, layout, x.shape[1])
 
 
 class Patches:
@@ -62,30 +63,42 @@ class Patches:
 class GatheredRows:
     """Gather and matmul, for any device."""
 
-    def __init__(self, rows: Tensor, layout: Layout, dense: bool) -> None:
-        self.rows, self.layout, self.dense = rows, layout, dense
-        self.pieces: list[tuple[Tensor, Patches]] = []
+    def __init__(self, keep: Tensor, layout: Layout, width: int) -> None:
+        rows = keep.nonzero()[:, 0]
+        count = 1 + len(rows) * 9 * width // (_PATCH_VALUES if keep.is_cpu else 32 * _PATCH_VALUES)
+        self.pieces = [(part, Patches(layout.neighbours[part])) for part in rows.tensor_split(count)]
+        self.layout = layout
 
     def conv(self, x: Tensor, conv: nn.Conv2d, out: Tensor, epilogue: Epilogue | None = None) -> Tensor:
-        if self.dense:
-            full = dense_conv(x, self.layout, conv)
-            for rows in self.rows.split(piece_rows(full)):
-                self._store(full.index_select(0, rows), rows, out, epilogue)
-            return out
-        if not self.pieces:
-            count = 1 + len(self.rows) * 9 * x.shape[1] // (_PATCH_VALUES if x.is_cpu else 32 * _PATCH_VALUES)
-            self.pieces = [(rows, Patches(self.layout.neighbours[rows])) for rows in self.rows.tensor_split(count)]
         weight = tap_matrix(conv.weight)
         # Every piece is computed before any is stored, because `out` may be `x`.
         for rows, values in [(rows, linear(near.gather(x), weight, conv.bias)) for rows, near in self.pieces]:
-            self._store(values, rows, out, epilogue)
+            if epilogue:
+                values = epilogue.affine.apply(values, self.layout.segments[rows])
+                values.add_(epilogue.residual.index_select(0, rows)).relu_()
+            out.index_copy_(0, rows, values.to(out.dtype))
         return out
 
-    def _store(self, values: Tensor, rows: Tensor, out: Tensor, epilogue: Epilogue | None) -> None:
-        if epilogue:
-            values = epilogue.affine.apply(values, self.layout.segments[rows])
-            values.add_(epilogue.residual.index_select(0, rows)).relu_()
-        out.index_copy_(0, rows, values.to(out.dtype))
+
+class MaskedRows:
+    """Convolves every row and keeps the active ones, for any device."""
+
+    def __init__(self, keep: Tensor, layout: Layout) -> None:
+        self.layout, self.skipped = layout, [(~part).nonzero()[:, 0] for part in keep.split(layout.level_rows)]
+
+    def conv(self, x: Tensor, conv: nn.Conv2d, out: Tensor, epilogue: Epilogue | None = None) -> Tensor:
+        layout = self.layout
+        for at, (level, target) in enumerate(zip(layout.unpack(x), layout.split(out), strict=True)):
+            values = conv(level).permute(0, 2, 3, 1).flatten(1, 2)
+            kept = target.flatten(0, 1).index_select(0, self.skipped[at])
+            if epilogue:
+                scale, shift = (table.unflatten(0, (-1, layout.batch, 1))[at] for table in epilogue.affine)
+                torch.addcmul(shift, values, scale, out=values)
+                torch.add(values, layout.split(epilogue.residual)[at], out=target).relu_()
+            else:
+                target.copy_(values)
+            target.flatten(0, 1).index_copy_(0, self.skipped[at], kept)
+        return out
 
 
 class KernelRows:

@@ -36,7 +36,8 @@ class Layout:
     def __init__(self, batch: int, shapes: tuple[tuple[int, int], ...], device: torch.device) -> None:
         self.batch, self.shapes, self.device = batch, shapes, device
         self.areas = [height * width for height, width in shapes]
-        self.rows = batch * sum(self.areas)
+        self.level_rows = [batch * area for area in self.areas]
+        self.rows = sum(self.level_rows)
         _live.add(self)
 
     @staticmethod
@@ -55,7 +56,7 @@ class Layout:
 
     def split(self, rows: Tensor) -> list[Tensor]:
         """`[rows, ...]` to a `[batch, positions, ...]` view of each level."""
-        parts = rows.split([self.batch * area for area in self.areas])
+        parts = rows.split(self.level_rows)
         return [part.unflatten(0, (self.batch, area)) for part, area in zip(parts, self.areas, strict=True)]
 
     def unpack(self, rows: Tensor) -> list[Tensor]:

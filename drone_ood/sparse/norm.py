@@ -31,7 +31,7 @@ class Affine(NamedTuple):
 
             kernels.finish(x, out, rows, layout, self.scale, self.shift, compact=True)
         else:
-            step = piece_rows(x)
+            step = _piece_rows(x)
             for piece, part in zip(rows.split(step), out.split(step), strict=True):
                 part.copy_(self.apply(x.index_select(0, piece), layout.segments[piece]))
         return out
@@ -49,7 +49,7 @@ class Moments(NamedTuple):
         return Affine(scale, torch.addcmul(norm.bias, self.mean, scale, value=-1))
 
 
-def piece_rows(x: Tensor) -> int:
+def _piece_rows(x: Tensor) -> int:
     """How many rows of `x` to process at a time."""
     return max(1, _CACHED_VALUES // x.shape[1] if x.device.type == "cpu" else len(x))
 
@@ -77,7 +77,7 @@ def _two_pass_moments(x: Tensor, layout: Layout, groups: int, correction: int, e
     means, variances = [], []
     for level in layout.split(x):
         mean = _group_mean(level.mean(1, dtype=dtype), groups)
-        pieces = level.split(max(1, piece_rows(x) // layout.batch), 1)
+        pieces = level.split(max(1, _piece_rows(x) // layout.batch), 1)
         squares = torch.stack([(piece - mean[:, None]).square_().sum(1) for piece in pieces]).sum(0)
         group = x.shape[1] // groups
         means.append(mean)

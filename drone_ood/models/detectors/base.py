@@ -77,6 +77,7 @@ class Detector(nn.Module):
         """The height and width of each level for these images."""
         return [(math.ceil(images.shape[2] / stride), math.ceil(images.shape[3] / stride)) for stride in self.strides]
 
+    @torch.no_grad()
     def forward(self, images: Tensor, sizes: Tensor) -> Prediction:
         """Detect objects. Boxes are clipped to the `[batch, 2]` sizes that the images had before padding."""
         levels = self.pyramid(images)

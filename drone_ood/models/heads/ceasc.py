@@ -120,7 +120,9 @@ class CEASCHead(Head):
         gates = [gumbel_gate(logit) for logit in logits]
         # Listing rows waits for the device, so every list is made before any tower's work is queued.
         supports = [Support(gate > 0, layout) for gate in gates]
-        results = [tower.learn(x, layout, *mask) for tower, *mask in zip(towers, gates, supports, strict=True)]
+        results = [
+            tower.learn(x, layout, gate, rows) for tower, gate, rows in zip(towers, gates, supports, strict=True)
+        ]
         masks = torch.stack([layout.by_image(gate) for gate in gates])
         losses = {"norm": self.alpha * torch.stack([loss for _, loss in results]).mean()}
         if positives is not None:
