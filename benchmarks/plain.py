@@ -39,7 +39,7 @@ def dense_tower(tower: Any, x: Tensor) -> Tensor:
 
 def masked_tower(tower: Any, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """One CEASC branch on one level, under a `[batch, 1, h, w]` mask. Returns its output and its L_norm."""
-    context, errors = tower.context(x), []
+    context, errors = tower.context.conv(x), []
     grouped = (len(x), tower.norms[0].num_groups, -1)
     variance, mean = torch.var_mean(context.reshape(grouped), 2, keepdim=True)
     for conv, norm in zip(tower.convs, tower.norms, strict=True):
@@ -50,7 +50,7 @@ def masked_tower(tower: Any, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
             teacher = mask * torch.group_norm(full, norm.num_groups, norm.weight, norm.bias)
         errors.append(F.mse_loss(feature, teacher))
         x = F.relu(feature + context)
-    return mask * tower.predictor(x) + (1 - mask) * tower.inactive, torch.stack(errors).mean()
+    return mask * tower.predictor(x) + (1 - mask) * tower.inactive[:, None, None], torch.stack(errors).mean()
 
 
 def sampled_mask(tower: Any, x: Tensor, noise: Tensor | None = None) -> Tensor:

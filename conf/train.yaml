@@ -13,12 +13,14 @@ defaults:
   - data: demo
   - logger: wandb
   - experiment: null
+  - row: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 seed: 0
 run_dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
 width: ${size.width} # channels of the neck and the head
+stretch: 1.0 # multiplies the number of epochs
 compile: false # torch.compile the backbone and neck for training
 
 loss:
@@ -35,7 +37,7 @@ data:
   workers: auto
 
 trainer:
-  max_epochs: ${size.epochs}
+  max_epochs: ${stretched:${size.epochs},${stretch}}
   max_steps: -1
   max_time: null
   limit_train_batches: 1.0

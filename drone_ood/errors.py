@@ -20,7 +20,10 @@ def choose(options: Mapping[str, T], name: str, setting: str) -> T:
 
 def construct(factory: Callable[..., T], group: str, options: Mapping[str, Any], *args: Any, **named: Any) -> T:
     """Call `factory` with a config group's `options` as well, or fail with the option that it does not take."""
-    for key in options.keys() - inspect.signature(factory).parameters.keys() - {"name"}:
+    known = {"name", *inspect.signature(factory).parameters}
+    for parent in getattr(factory, "__mro__", ())[1:] if "shared" in known else ():  # it passes `**shared` upwards
+        known.update(inspect.signature(parent).parameters if parent is not object else ())
+    for key in options.keys() - known:
         raise InputError(f"{group}.{key} is not a setting of {group}={options['name']}.")
     return factory(*args, **named, **{key: value for key, value in options.items() if key != "name"})
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +44,10 @@ class Targets(NamedTuple):
     owners: Tensor
     ignored: Tensor
     ignored_owners: Tensor
+
+    def spans(self, batch: int) -> list[tuple[int, int]]:
+        """Where each image's boxes start and end."""
+        return list(pairwise(accumulate(self.owners.bincount(minlength=batch).tolist(), initial=0)))
 
 
 class Batch(NamedTuple):

@@ -34,7 +34,7 @@ def visdrone(tmp_path):
 def test_a_run_learns_and_fills_its_folder(trained):
     assert read_json(trained / "metrics.json")["coco/AP50"] > 10
     plots = {path.stem for path in (trained / "plots").iterdir()}
-    assert plots == {"predictions", "masks", "losses", "active", "precision_recall"}
+    assert plots == {"predictions", "masks", "losses", "active", "precision_recall", "similarity"}
     history = read_history(trained / "metrics.csv")
     assert {f"loss/{term}" for term in ("total", "qfl", "giou", "dfl", "norm", "amm")} <= history.keys()
     assert {f"mask_P{level}/{name}" for level in range(3, 8) for name in ("class", "box", "target")} <= history.keys()
@@ -102,7 +102,7 @@ def test_a_seed_repeats_its_run(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("train head=sparse", "head=sparse is not known. Choose from: ceasc, dense"),
+        ("train head=sparse", "head=sparse is not known. Choose from: ceasc, dense, querydet"),
         ("train widht=64", "widht is not a setting of train. Did you mean width?"),
         ("train width", "key=value"),
         ("train width=wide", "width=wide must be a whole number"),

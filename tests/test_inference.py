@@ -3,29 +3,29 @@
 import pytest
 import timm
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 from torchvision.ops import batched_nms, box_iou
 
 from benchmarks import plain, subjects
 from drone_ood.errors import InputError
 from drone_ood.inference import calibration
-from drone_ood.inference.cost import count_macs
+from drone_ood.inference.cost import count_gmac
 from drone_ood.inference.fusion import fuse_backbone
 from drone_ood.inference.predictor import Predictor, optimise
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.nms import suppress
 from drone_ood.models.necks.folded_fpn import FoldedFPN
 from drone_ood.models.necks.fpn import FPN
-from drone_ood.sparse import backend, conv
+from drone_ood.sparse import backend
 from tests.support import needs_gpu, random_batch, random_targets, randomise, small_model
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda")
 
 
+@pytest.mark.parametrize("levels", [1, 2, 5])
 @pytest.mark.parametrize(("channels", "top"), [((4, 6, 8), (3, 5)), ((3, 4, 6, 8), (1, 1)), ((5,), (2, 2))])
 @torch.no_grad()
-def test_folded_fpn_equals_the_fpn(channels, top):
-    fpn = randomise(FPN(channels, 16, extra=2)).double()
+def test_folded_fpn_equals_the_fpn(channels, top, levels):
+    fpn = randomise(FPN(channels, 16, levels, extras="input")).double()
     scales = [2**at for at in reversed(range(len(channels)))]
     features = [torch.randn(2, c, top[0] * s, top[1] * s).double() for c, s in zip(channels, scales, strict=True)]
     torch.testing.assert_close(FoldedFPN(fpn)(features), fpn(features))
@@ -84,23 +84,22 @@ def test_an_unpadded_input_is_refused():
         small_model().pyramid(torch.zeros(1, 3, 64, 100))
 
 
-@pytest.mark.parametrize(("head", "active", "gmac"), [("dense", None, 524.5), ("ceasc", [0.1, 0.1], 148.7)])
-def test_cost_of_the_papers_model(head, active, gmac):
-    model = build_model(subjects.settings(f"head={head}"), 10, download=False)
-    assert sum(count_macs(model, torch.empty(1, 3, 800, 1344), active).values()) / 1e9 == pytest.approx(gmac, abs=0.1)
+@pytest.mark.parametrize(
+    ("detector", "published"), [("gfl", 524.95), ("retinanet", 529.81), ("fsaf", 518.25), ("faster_rcnn", 322.25)]
+)
+def test_dense_costs_match_the_paper(detector, published):
+    model = build_model(subjects.settings("head=dense", f"detector={detector}"), 10, download=False)
+    assert count_gmac(model, subjects.scenes(1)) == pytest.approx(published, rel=0.01)
 
 
 @pytest.mark.parametrize("share", [0, 0.25, 1])
-@torch.no_grad()
-def test_counted_cost_follows_the_work_done(monkeypatch, share):
-    monkeypatch.setattr(conv, "break_even", lambda *_: 1)
+def test_counted_cost_follows_the_masks(share):
     model, batch = small_model("width=128").eval(), random_batch((1,), (256, 256))
+    twin = calibration.dense_twin(model)
     calibration.set_active(model, batch.images, share)
-    levels = model.pyramid(batch.images)
-    with FlopCounterMode(display=False) as counter:
-        active = model.head(levels).masks.float().mean((1, 2)).tolist()
-    assert active == pytest.approx([share] * 2, abs=0.01)
-    assert count_macs(model, batch.images, active)["head"] == pytest.approx(counter.get_total_flops() / 2, rel=0.06)
+    positions, towers = 32**2 + 16**2 + 8**2 + 4**2 + 2**2, 9 * 128 * (8 * 128 + 3 + 68)
+    want = positions * (2 * 128 * (128 + 16) - (1 - share) * towers) / 1e9
+    assert count_gmac(model, batch) - count_gmac(twin, batch) == pytest.approx(want, rel=0.01)
 
 
 def assert_same_detections(got, want):

@@ -82,8 +82,8 @@ def test_coco_agrees_with_pycocotools(seed):
 def test_three_hundred_perfect_detections_score_full_marks(metric, protocol):
     boxes = [[x, y, x + 10, y + 10] for x in range(0, 400, 20) for y in range(0, 300, 20)]
     values = score(metric, [record(boxes, [0] * 300)], [detections(boxes, torch.rand(300), [0] * 300)])
-    assert values[f"{protocol}/AP"] == values[f"{protocol}/class_AP/a"] == pytest.approx(100)
-    assert f"{protocol}/class_AP/b" not in values
+    assert values[f"{protocol}/AP"] == values[f"{protocol}_class_AP/a"] == pytest.approx(100)
+    assert f"{protocol}_class_AP/b" not in values
 
 
 @BOTH
@@ -91,7 +91,7 @@ def test_three_hundred_perfect_detections_score_full_marks(metric, protocol):
 def test_only_an_ignored_region_excuses_other_classes(metric, protocol, kind, ap):
     image = record([[10, 10, 30, 30]], [1], [[100, 100, 200, 200]], [kind])
     found = detections([[120, 120, 140, 140], [10, 10, 30, 30]], [0.9, 0.5], [1, 1])
-    assert score(metric, [image], [found])[f"{protocol}/class_AP/b"] == pytest.approx(ap)
+    assert score(metric, [image], [found])[f"{protocol}_class_AP/b"] == pytest.approx(ap)
 
 
 def test_a_score_zero_object_absorbs_detections_yet_counts_for_recall():

@@ -1,2 +1,3 @@
 name: fpn
-strides: [8, 16, 32, 64, 128]
+strides: ${usual.strides} # the levels that the head sees
+extras: ${usual.extras} # levels past stride 32 come from the last output or input, or by pool

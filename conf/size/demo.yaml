@@ -14,3 +14,6 @@ size:
   crop: 128
   augment: flip
   adamw_lr: 3.0e-3
+  proposals: 50
+  regions: 32
+  hidden: 128

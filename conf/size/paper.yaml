@@ -1,5 +1,5 @@
 # The model and schedule of CEASC's released code.
-width: 512
+width: ${usual.width}
 batch_size: 4
 epochs: 15
 repeats: 5
@@ -7,3 +7,6 @@ validate_every: 1
 crop: null
 augment: paper
 adamw_lr: 1.0e-4
+proposals: 1000
+regions: 512
+hidden: 1024

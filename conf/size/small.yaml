@@ -13,3 +13,6 @@ size:
   crop: 320
   augment: flip
   adamw_lr: 4.0e-4
+  proposals: 500
+  regions: 128
+  hidden: 256

@@ -8,10 +8,16 @@ from matplotlib.figure import Figure
 from drone_ood.data.images import Fit, read_pixels
 from drone_ood.data.samples import Batches, Pick
 from drone_ood.inference.predictor import Predictor
-from drone_ood.reporting.pictures import draw_detections, draw_masks
+from drone_ood.models.heads.ceasc import CEASCHead
+from drone_ood.reporting.pictures import draw_detections, draw_masks, draw_similarity
 from drone_ood.structures import Record
 
 _EXAMPLES = 4
+
+
+def example_positions(records: Sequence[Record]) -> range:
+    """A few positions spread over a split."""
+    return range(0, len(records), -(-len(records) // _EXAMPLES))
 
 
 def draw_examples(
@@ -19,7 +25,7 @@ def draw_examples(
 ) -> dict[str, Figure]:
     """Detections on a few images spread over `records`, and a sparse head's masks on the one with most objects."""
     model, batches = predictor.model, Batches(records, fit)
-    positions = range(0, len(records), -(-len(records) // _EXAMPLES))
+    positions = example_positions(records)
     inputs = {at: batches[[Pick(at)]] for at in positions}
     found = {at: predictor(batch)[0] for at, batch in inputs.items()}
     images = [(records[at].name, read_pixels(records[at]), found[at].detections) for at in positions]
@@ -34,4 +40,7 @@ def draw_examples(
             for branch, mask in zip(model.head.branches, masks.numpy(), strict=True)
         }
         figures["masks"] = draw_masks(inputs[busiest].images[0].permute(1, 2, 0).numpy(), by_branch, model.strides)
+    if isinstance(model.head, CEASCHead):
+        finest = model.pyramid(inputs[busiest].images.to(predictor.device))[0]
+        figures["similarity"] = draw_similarity(model.head.similarity(finest)[:, 0].float().cpu().numpy())
     return figures

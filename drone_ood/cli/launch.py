@@ -12,7 +12,9 @@ from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -24,6 +26,8 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 _PATH_KEYS = ("run_dir", "ckpt", "predictions", "data.root")
 
+OmegaConf.register_new_resolver("stretched", lambda count, factor: max(1, round(count * factor)), replace=True)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -34,28 +38,29 @@ class Job:
     folder: Path
     typed: list[str]
     """The keys that the user set on the command line."""
+    sweep: str | None
+    """The name of the multirun that it belongs to."""
+    label: str
+    """The settings that set it apart from the other jobs of its multirun."""
 
 
 def launch(command: str) -> None:
     """Run `command` with the process's arguments."""
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here rather than being printed by Hydra
-    # Without huge pages, a CPU spends a fifth of its time faulting in each large tensor.
+    # Without huge pages, a CPU spends much of its time faulting in each large tensor.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     sweep = "-m" in sys.argv or "--multirun" in sys.argv
-    sys.argv[1:] = [quote_path(argument, sweep) for argument in sys.argv[1:]]
+    arguments = sys.argv[1:] = [quote_path(argument, sweep) for argument in sys.argv[1:]]
+
+    def task(config: DictConfig) -> Any:
+        return _run(command, config, arguments)
+
     try:
-        hydra.main(str(CONF), command, version_base="1.3")(_task(command))()
+        hydra.main(str(CONF), command, version_base="1.3")(task)()
     except (InputError, HydraException, OmegaConfBaseException, OSError) as error:
-        sys.exit(f"error: {_explain(error, command)}")
+        sys.exit(f"error: {explain(error, command)}")
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def _task(command: str) -> Any:
-    def task(config: DictConfig) -> Any:
-        return _run(command, config)
-
-    return task
 
 
 def quote_path(argument: str, sweep: bool = False) -> str:
@@ -68,7 +73,7 @@ def quote_path(argument: str, sweep: bool = False) -> str:
     return f"{key}=" + ",".join(f"'{path}'" for path in escaped)
 
 
-def _run(command: str, config: DictConfig) -> Any:
+def _run(command: str, config: DictConfig, arguments: list[str]) -> Any:
     handler = logging.StreamHandler(sys.stdout)
     log = logging.getLogger("drone_ood")
     log.handlers, log.propagate = [handler], False
@@ -80,8 +85,14 @@ def _run(command: str, config: DictConfig) -> Any:
         if (path := OmegaConf.select(config, key)) is not None:
             OmegaConf.update(config, key, os.path.abspath(os.path.expanduser(str(path))))
     settings = cast("dict[str, Any]", OmegaConf.to_container(config, resolve=True))
-    typed = [override.partition("=")[0].lstrip("+~") for override in state.overrides.task]
-    job = Job(settings, Path(settings["run_dir"]), typed)
+    parse = OverridesParser.create().parse_overrides
+    own = parse(list(state.overrides.task))
+    given = parse([argument for argument in arguments if "=" in argument and not argument.startswith("-")])
+    constant = {override.key_or_group for override in given if not override.is_sweep_override()}
+    label = " ".join(str(override.input_line) for override in own if override.key_or_group not in constant)
+    folder = Path(settings["run_dir"])
+    sweep = folder.parent.name if state.mode == RunMode.MULTIRUN else None
+    job = Job(settings, folder, [override.key_or_group for override in own], sweep, label)
     try:
         return importlib.import_module(f"drone_ood.cli.{command}").run(job)
     finally:
@@ -89,7 +100,8 @@ def _run(command: str, config: DictConfig) -> Any:
             job.folder.rmdir()
 
 
-def _explain(error: Exception, command: str) -> str:
+def explain(error: Exception, command: str) -> str:
+    """One line for an error that the user's input caused."""
     # An error in a loader's worker arrives with that worker's traceback before its message.
     text = str(error).rpartition("InputError: ")[2].strip()
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:

@@ -3,10 +3,13 @@
 import sys
 from importlib.metadata import version
 
+from drone_ood.errors import InputError
+
 COMMANDS = {
     "train": "train a detector, then score it and draw what it does",
     "eval": "score a checkpoint (ckpt=FILE) or anyone's result files (predictions=PATH)",
     "benchmark": "time a model beside its dense twin",
+    "report": "tabulate and plot the jobs of a sweep (SWEEP_DIR)",
 }
 
 _USAGE = """usage: drone-ood COMMAND [key=value ...]
@@ -29,6 +32,13 @@ def main() -> None:
         print(_USAGE.format(commands="\n".join(f"  {name:<11}{text}" for name, text in COMMANDS.items())))
     elif command == "--version":
         print(version("drone-ood"))
+    elif command == "report":
+        from drone_ood.cli import report
+
+        try:
+            report.main(sys.argv[2:])
+        except (InputError, OSError) as error:
+            sys.exit(f"error: {error}")
     elif command in COMMANDS:
         from drone_ood.cli.launch import launch
 

@@ -1,13 +1,12 @@
 """Making untrained models do the amount of work that trained ones do, so that timing them is fair."""
 
 import copy
-from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from drone_ood.models.detectors.base import Detector
-from drone_ood.models.heads.base import Tower
+from drone_ood.models.detectors.one_stage import OneStage
 from drone_ood.models.heads.ceasc import SparseTower
 from drone_ood.models.heads.dense import DenseHead
 
@@ -36,18 +35,14 @@ def set_active(model: Detector, images: Tensor, share: float, sampled: bool = Fa
 @torch.no_grad()
 def _candidate_logits(model: Detector, images: Tensor) -> Tensor:
     output = model.eval().head(model.pyramid(images))
-    logits: Tensor = output.outputs[0] if output.masks is None else output.outputs[0][output.masks.all(0)]
-    return logits
+    return output.outputs[0] if output.masks is None else output.outputs[0][output.masks.all(0)]
 
 
 def set_candidates(model: Detector, images: Tensor, count: float = TYPICAL_CANDIDATES) -> None:
-    """Make `count` candidates an image pass the score threshold, so that NMS has its usual work."""
-    logits = _candidate_logits(model, images)
-    if logits.numel():
+    """Make `count` candidates an image pass a one-stage detector's threshold, so that NMS has its usual work."""
+    if isinstance(model, OneStage) and (logits := _candidate_logits(model, images)).numel():
         threshold = float(torch.tensor(model.min_score).logit(1e-6))
-        shift_bias(
-            cast("Tower", model.head.towers[0]).predictor, logits, count * len(images) / logits.numel(), threshold
-        )
+        shift_bias(model.head.tower(0).predictor, logits, count * len(images) / logits.numel(), threshold)
 
 
 def count_candidates(model: Detector, images: Tensor) -> float:
@@ -65,7 +60,7 @@ def align_masks(model: Detector) -> None:
 def dense_twin(model: Detector) -> Detector:
     """A copy of `model` with a dense head of the same shape. It is for timing: its detections mean nothing."""
     twin, head = copy.deepcopy(model), model.head
-    twin.head = DenseHead(head.width, head.branches, depth=len(cast("Tower", head.towers[0]).convs))
+    twin.head = DenseHead(head.width, head.branches, depth=len(head.tower(0).convs))
     twin.head.to(model.stride_table.device, memory_format=torch.channels_last)
     twin.head.load_state_dict(head.state_dict(), strict=False)
     return twin

@@ -1,25 +1,19 @@
 """Counting multiply-accumulates, which the CEASC paper calls FLOPs."""
 
-import copy
-from collections.abc import Sequence
-
 import torch
-from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from drone_ood.models.detectors.base import Detector
+from drone_ood.sparse.backend import gather_only
+from drone_ood.structures import Batch
 
 
-def count_macs(model: Detector, images: Tensor, active: Sequence[float] | None = None) -> dict[str, float]:
-    """The backbone's, neck's and head's cost for one image, given each branch's active share (default: all).
+def count_gmac(model: Detector, batch: Batch) -> float:
+    """Billions of multiply-accumulates for an average image of `batch`, counted as the model runs on its real masks.
 
-    It counts the model as trained, before any folding, as the paper does.
+    Give it the model as trained, before any folding, to get figures that compare with the paper's.
     """
-    shapes_only = copy.deepcopy(model).to("meta").eval()
-    costs, x = {}, torch.empty_like(images[:1], device="meta")
-    for part in ("backbone", "neck"):
-        with FlopCounterMode(display=False) as counter:
-            x = shapes_only.get_submodule(part)(x)
-        costs[part] = counter.get_total_flops() / 2
-    positions = sum(height * width for height, width in model.level_shapes(images))
-    return costs | {"head": positions * model.head.macs(active or [1.0] * len(model.head.branches))}
+    device = model.stride_table.device
+    with torch.no_grad(), gather_only(), FlopCounterMode(display=False) as counter:
+        model.eval()(batch.images.to(device), batch.sizes.to(device))
+    return counter.get_total_flops() / 2e9 / len(batch.images)

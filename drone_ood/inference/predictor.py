@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from drone_ood.inference.fusion import fuse_backbone
 from drone_ood.inference.graphs import GraphCache
-from drone_ood.models.backbones.timm_features import TimmBackbone
+from drone_ood.models.backbones.pretrained import Backbone
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.necks.folded_fpn import FoldedFPN
 from drone_ood.models.necks.fpn import FPN
@@ -35,12 +35,13 @@ class Found(NamedTuple):
 def optimise(model: Detector, device: torch.device, half: bool) -> Detector:
     """A copy of `model` for inference alone, with its norms and neck folded."""
     model = copy.deepcopy(model).to(device).eval()
-    if isinstance(model.backbone, TimmBackbone):
+    if isinstance(model.backbone, Backbone):
         model.backbone.body = fuse_backbone(model.backbone.body, cudnn=half and backend.has_kernels(device))
     if isinstance(model.neck, FPN) and FoldedFPN.pays(model.neck):
         model.neck = FoldedFPN(model.neck)
     if half:  # the head's norms and all decoding stay in single precision
-        for part in (model.backbone, model.neck, *(m for m in model.head.modules() if isinstance(m, nn.Conv2d))):
+        layers = [module for module in model.modules() if isinstance(module, nn.Conv2d | nn.Linear)]
+        for part in (model.backbone, model.neck, *layers):
             part.half()
     model.to(memory_format=torch.channels_last)
     return model.requires_grad_(False)
@@ -52,7 +53,7 @@ class Predictor:
     def __init__(self, model: Detector, device: torch.device, half: bool = True) -> None:
         self.device, self.half = device, half and device.type == "cuda"
         self.model = optimise(model, device, self.half)
-        self.graphs = GraphCache(self.model, device) if backend.has_kernels(device) else None
+        self.graphs = GraphCache(self.model, device) if backend.has_kernels(device) and model.fixed_shapes else None
 
     @torch.no_grad()
     def __call__(self, batch: Batch) -> list[Found]:

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from drone_ood.inference.cost import count_macs
+from drone_ood.inference.cost import count_gmac
 from drone_ood.inference.graphs import Graph
 from drone_ood.inference.predictor import Predictor
 from drone_ood.inference.timing import peak_megabytes, race
 from drone_ood.models.detectors.base import Detector
-from drone_ood.sparse.layout import Layout
 from drone_ood.structures import Batch
 
 STAGES = ("backbone", "neck", "head", "decode", "nms")
@@ -37,9 +36,7 @@ def stage_calls(predictor: Predictor, batch: Batch) -> dict[str, Callable[[], ob
 
     levels = stage("neck", model.neck, stage("backbone", model.backbone, batch.images.to(predictor.device)))
     output = stage("head", model.head, levels)
-    stage(
-        "nms", model.select, stage("decode", model.decode, output, Layout.of(levels), batch.sizes.to(predictor.device))
-    )
+    stage("nms", model.select, stage("decode", model.decode, output, levels, batch.sizes.to(predictor.device)))
     return dict(calls)
 
 
@@ -66,19 +63,21 @@ def profile_models(
     return results | {name: float(np.median(times)) for name, times in race(stages, device, seconds * 0.4, 0).items()}
 
 
+def quick_cost(model: Detector, predictor: Predictor, batches: Sequence[Batch]) -> dict[str, float]:
+    """Operations and speed on a few batches of one image. The median leaves out warm-up and graph capture."""
+    times = race({"ms": lambda: [predictor(batch) for batch in batches]}, predictor.device, 0.3, warmup=0)["ms"]
+    milliseconds = float(np.median(times)) / len(batches)
+    gmac = float(np.mean([count_gmac(model.to(predictor.device), batch) for batch in batches]))
+    return {"gmac": gmac, "ms": milliseconds, "fps": 1000 / milliseconds}
+
+
 def _costs(model: Detector, predictor: Predictor, batches: Sequence[Batch]) -> dict[str, float]:
-    macs, active = [], []
-    for batch in batches:
-        found = predictor(batch)
-        masks = [result.masks for result in found if result.masks is not None]
-        shares = torch.stack(masks).float().mean((0, 2)).tolist() if masks else None
-        macs.append(sum(count_macs(model, batch.images, shares).values()))
-        active += [result.active for result in found]
+    found = [result for batch in batches for result in predictor(batch)]
     inputs = batches[0].images.to(predictor.device), batches[0].sizes.to(predictor.device)
     weights = sum(parameter.nbytes for parameter in predictor.model.parameters()) / 1e6
     return {
-        "active": float(np.mean(active)),
-        "gmac": float(np.mean(macs)) / 1e9,
+        "active": float(np.mean([result.active for result in found])),
+        "gmac": float(np.mean([count_gmac(model, batch) for batch in batches])),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "peak_mb": weights + peak_megabytes(lambda: predictor.model(*inputs), predictor.device),
     }

@@ -25,6 +25,11 @@ class Scores(NamedTuple):
     """For each class with objects, precision at IoU 0.5 at each of `RECALL_POINTS`."""
 
 
+def named(protocol: str, values: dict[str, float]) -> dict[str, float]:
+    """`AP` as `coco/AP`, and `class_AP/car` as `coco_class_AP/car`, which a dashboard puts in a section of its own."""
+    return {f"{protocol}{'_' if '/' in name else '/'}{name}": value for name, value in values.items()}
+
+
 class DetectionMetric(Metric):
     """Scores the images that it is given detections for. An image given twice counts once."""
 

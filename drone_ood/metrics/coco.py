@@ -9,7 +9,7 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
 from drone_ood.boxes import to_xywh
-from drone_ood.metrics.base import MAX_DETECTIONS, DetectionMetric, Scores
+from drone_ood.metrics.base import MAX_DETECTIONS, DetectionMetric, Scores, named
 from drone_ood.structures import ANY_CLASS, Record
 
 
@@ -41,7 +41,7 @@ class CocoMetric(DetectionMetric):
         values = dict.fromkeys(headline, 0.0)
         values |= {name: 100 * float(part.mean()) for name, part in (headline | details).items() if part.count()}
         curves = {name: overall[0, :, at].data for at, name in enumerate(self.classes) if overall[0, :, at].count()}
-        return Scores({f"coco/{name}": value for name, value in values.items()}, curves)
+        return Scores(named("coco", values), curves)
 
     def _dataset(self, images: int, annotations: list[dict[str, Any]]) -> COCO:
         dataset = COCO(print_function=lambda *_: None)

@@ -8,7 +8,7 @@ weighted by the number of images that hold each class.
 import numpy as np
 
 from drone_ood.boxes import to_xywh
-from drone_ood.metrics.base import IOU_THRESHOLDS, MAX_DETECTIONS, RECALL_POINTS, DetectionMetric, Scores
+from drone_ood.metrics.base import IOU_THRESHOLDS, MAX_DETECTIONS, RECALL_POINTS, DetectionMetric, Scores, named
 from drone_ood.structures import ANY_CLASS, Record
 
 _CAPS = (1, 10, 100, MAX_DETECTIONS)
@@ -42,7 +42,7 @@ class VisDroneMetric(DetectionMetric):
                 curves[name] = np.append(envelope[:, 0], 0)[
                     np.searchsorted(hits[:, 0].cumsum() / objects, RECALL_POINTS)
                 ]
-        return Scores({f"visdrone/{name}": 100 * value for name, value in values.items()}, curves)
+        return Scores(named("visdrone", {name: 100 * value for name, value in values.items()}), curves)
 
 
 def _judge(record: Record, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

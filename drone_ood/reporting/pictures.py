@@ -50,3 +50,15 @@ def draw_masks(pixels: np.ndarray, masks: dict[str, list[np.ndarray]], strides: 
             lit = np.where(cover, pixels * 0.7 + np.array([76, 70, 0]), pixels * 0.4).astype(np.uint8)
             _show(axes, lit, f"{branch}, stride {stride}: {mask.mean():.1%} active")
     return figure
+
+
+def draw_similarity(cosines: np.ndarray) -> Figure:
+    """`[layers, height, width]` cosines of sparse and dense features, NaN where inactive (the paper's Figure 3)."""
+    layers, height, width = cosines.shape
+    figure = Figure((4 * layers + 1, 4 * height / width + 0.6), layout="constrained")
+    for at, (axes, layer) in enumerate(zip(figure.subplots(1, layers, squeeze=False)[0], cosines, strict=True), 1):
+        shown = axes.imshow(layer, vmin=0, vmax=1)
+        mean = f"mean {np.nanmean(layer):.2f}" if np.isfinite(layer).any() else "nothing active"
+        axes.set(title=f"layer {at}: {mean}", xticks=[], yticks=[], facecolor="0.85")
+    figure.colorbar(shown, ax=figure.axes, label="cosine of sparse and dense features")
+    return figure

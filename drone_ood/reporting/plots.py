@@ -57,6 +57,20 @@ def plot_precision_recall(curves: Mapping[str, np.ndarray]) -> Figure:
     return figure
 
 
+def plot_accuracy_latency(points: Mapping[str, tuple[float, float, float | None]], score: str) -> Figure:
+    """Named points of latency, score and the score's spread."""
+    figure = Figure((9, 4.5), layout="constrained")
+    axes = figure.add_subplot(xlabel="milliseconds an image", ylabel=score)
+    marks = [
+        axes.errorbar(latency, value, spread, marker="osD^v"[at // 10 % 5], capsize=3)
+        for at, (latency, value, spread) in enumerate(points.values())
+    ]
+    for text in figure.legend(marks, list(points), loc="outside right upper").get_texts():
+        text.set_parse_math(False)
+    axes.set_xlim(left=0)
+    return figure
+
+
 def save_plots(folder: Path, figures: Mapping[str, Figure]) -> dict[str, Path]:
     """Write each figure as `NAME.png`."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -2,16 +2,36 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 
+_gather_only = ContextVar("gather_only", default=False)
+
 
 def runs_kernels(x: Tensor) -> bool:
     """Whether `x` goes to the Triton kernels. Everything else takes the gather and matmul path."""
-    return x.dtype != torch.float64 and has_kernels(x.device)
+    return x.dtype != torch.float64 and has_kernels(x.device) and not is_gather_only()
+
+
+def is_gather_only() -> bool:
+    """Whether the caller is inside `gather_only`."""
+    return _gather_only.get()
+
+
+@contextmanager
+def gather_only() -> Iterator[None]:
+    """Run with PyTorch's own operators and no dense fallback, so that the work can be counted."""
+    token = _gather_only.set(True)
+    try:
+        yield
+    finally:
+        _gather_only.reset(token)
 
 
 @cache

@@ -43,7 +43,7 @@ def active_rows(keep: Tensor, x: Tensor, layout: Layout, crowded: bool = False) 
     """
     if backend.runs_kernels(x):
         return KernelRows(keep, layout, dense=crowded)
-    if keep.count_nonzero() > break_even(x.shape[1], x.device) * len(keep):
+    if not backend.is_gather_only() and keep.count_nonzero() > break_even(x.shape[1], x.device) * len(keep):
         return MaskedRows(keep, layout)
     return GatheredRows(keep, layout, x.shape[1])
 

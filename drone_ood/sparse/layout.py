@@ -72,6 +72,10 @@ class Layout:
         """Average `[..., batch, positions]` over the batch and each level's positions, giving `[..., levels]`."""
         return torch.stack([level.mean((-2, -1)) for level in (values * 1.0).split(self.areas, -1)], -1)
 
+    def members(self, segments: Tensor) -> Tensor:
+        """`[segments, n]`: true where each of `n` rows, whose segments are given, lies."""
+        return segments == torch.arange(len(self.segment_sizes), device=self.device)[:, None]
+
     @_table
     def cells(self) -> Tensor:
         """`[positions, 3]`: the x, y and level of each position of one image."""

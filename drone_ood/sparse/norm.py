@@ -59,6 +59,16 @@ def group_moments(x: Tensor, layout: Layout, norm: nn.GroupNorm, correction: int
     return Moments(*_GroupMoments.apply(x, layout, norm.num_groups, correction, norm.eps))
 
 
+def weighted_moments(x: Tensor, weights: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """Group mean and variance of `[n, channels]` over disjoint `[sets, n]` of ones, as `[sets, channels]`."""
+    with torch.autocast(x.device.type, enabled=False):
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        weights = weights.to(x.dtype)
+        shares = weights / weights.sum(1, keepdim=True).clamp(min=1)
+        mean = _group_mean(shares @ x, groups)
+        return mean, _group_mean(shares @ (x - weights.T @ mean).square(), groups)
+
+
 def group_norm_relu_(x: Tensor, layout: Layout, norm: nn.GroupNorm) -> Tensor:
     """`relu(norm(x))` on every row, in place and in two passes. Needs the Triton kernels."""
     from drone_ood.sparse import kernels

@@ -50,13 +50,13 @@ class DetectionTask(LightningModule):
         losses = self.model.losses(batch.images, batch.targets)
         terms = torch.stack(list(losses.terms.values()))
         total = terms.sum()
-        masks = [] if losses.active is None else [losses.active.flatten(), losses.positive]
+        masks = [] if losses.shares is None else [losses.shares.flatten()]
         self._unlogged.append(torch.cat([total[None], terms, *masks]).detach())
         self._names = self._names or self._logged_names(losses)
         return total
 
     def _logged_names(self, losses: Losses) -> list[str]:
-        masks = [] if losses.active is None else [*(branch.name for branch in self.model.head.branches), "target"]
+        masks = [] if losses.shares is None else [*(branch.name for branch in self.model.head.branches), "target"]
         levels = [f"mask_P{round(math.log2(stride))}" for stride in self.model.strides]
         return [f"loss/{term}" for term in ("total", *losses.terms)] + [f"{a}/{b}" for b in masks for a in levels]
 

@@ -44,9 +44,11 @@ LOGGERS = {"wandb": _wandb, "tensorboard": _tensorboard, "csv": lambda folder, s
 
 
 @contextmanager
-def open_loggers(folder: Path, settings: Settings) -> Iterator[list[Logger]]:
-    """The run's loggers. A W&B run is closed on the way out, with the job's true exit code."""
-    chosen = choose(LOGGERS, settings["logger"]["name"], "logger")(folder, settings)
+def open_loggers(folder: Path, settings: Settings, sweep: str | None, label: str) -> Iterator[list[Logger]]:
+    """The run's loggers. W&B groups by `sweep`, names the run `label`, and closes it with the job's true exit code."""
+    defaults = {"group": sweep, "run_name": label or None}
+    options = settings["logger"] | {key: settings["logger"].get(key) or value for key, value in defaults.items()}
+    chosen = choose(LOGGERS, options["name"], "logger")(folder, {**settings, "logger": options})
     exit_code = 1
     try:
         yield [CSVLogger(folder, name="", version=""), *chosen]

@@ -15,6 +15,8 @@ _NEAREST = 9
 _WINDOW = 5
 _ANCHOR_STRIDES = 8
 _INSIDE_MARGIN = 0.01
+_ROUNDING = 1 - 1e-6
+"""On a single level all candidates can have the same IoU, and their rounded mean must not exceed it."""
 
 
 def assign(targets: Targets, layout: Layout, strides: Tensor) -> Tensor:
@@ -29,7 +31,7 @@ def assign(targets: Targets, layout: Layout, strides: Tensor) -> Tensor:
     mean = iou.sum((1, 2), keepdim=True) / count
     deviation = (((iou - mean) * real).square().sum((1, 2), keepdim=True) / (count - 1).clamp(min=1)).sqrt()
     inside = torch.minimum(centres - boxes[..., :2], boxes[..., 2:] - centres).amin(-1) > _INSIDE_MARGIN
-    positive = real & inside & (iou >= mean + deviation)
+    positive = real & inside & (iou >= (mean + deviation) * _ROUNDING)
 
     # A positive float orders as its bits do, so one maximum picks the best IoU and, among equals, the first box.
     later_boxes = torch.arange(len(boxes) - 1, -1, -1, device=boxes.device)[:, None, None]

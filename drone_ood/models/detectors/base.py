@@ -9,20 +9,28 @@ from torch import Tensor, nn
 
 from drone_ood.errors import InputError, require_count, require_number
 from drone_ood.models.detectors.nms import suppress
-from drone_ood.models.heads.base import Head, HeadOutput
+from drone_ood.models.heads.base import Branch, Head, HeadOutput
 from drone_ood.sparse.layout import Layout
 from drone_ood.structures import SIZE_MULTIPLE, Targets
+
+PRIOR_BIAS = -math.log(99)
+"""The logit of a score of 0.01, at which class predictors start."""
 
 
 class Losses(NamedTuple):
     """The result of a training step's forward pass."""
 
     terms: dict[str, Tensor]
-    """Weighted terms. Their sum is the loss."""
-    active: Tensor | None
-    """`[branches, levels]`: the share of positions computed. None for a dense head."""
-    positive: Tensor
-    """`[levels]`: the share of positions that learn an object."""
+    """Weighted terms, the head's own included. Their sum is the loss."""
+    shares: Tensor | None
+    """`[branches + 1, levels]`: the share of positions that each branch computed, then their target."""
+
+    @staticmethod
+    def of(terms: dict[str, Tensor], output: HeadOutput, layout: Layout) -> "Losses":
+        """Join a detector's terms with what its head reported."""
+        if output.masks is None or output.target is None:
+            return Losses(terms | output.losses, None)
+        return Losses(terms | output.losses, torch.cat([layout.level_means(output.masks), output.target[None]]))
 
 
 class Prediction(NamedTuple):
@@ -38,6 +46,8 @@ class Detector(nn.Module):
     """A backbone, a neck and a head, whose levels have the given `strides`."""
 
     stride_table: Tensor
+    fixed_shapes = True
+    """Whether inference has no step whose shape depends on the image, and so can replay as a CUDA graph."""
 
     def __init__(
         self,
@@ -60,18 +70,26 @@ class Detector(nn.Module):
         self.candidates = require_count(candidates, "detector.candidates")
         self.max_detections = require_count(max_detections, "detector.max_detections")
         self.register_buffer("stride_table", torch.tensor(strides, dtype=torch.float32), persistent=False)
-        self.add_parts()
 
-    def add_parts(self) -> None:
-        """Create whatever weights this detector has beyond its backbone, neck and head."""
+    @staticmethod
+    def branches(classes: int) -> list[Branch]:
+        """The towers that this detector needs from a head. The first one classifies."""
+        raise NotImplementedError
+
+    def losses(self, images: Tensor, targets: Targets) -> Losses:
+        """Run the network in order to train it."""
+        raise NotImplementedError
+
+    def decode(self, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor) -> Tensor:
+        """`[batch, candidates, 6]`: box, score and label, best first."""
+        raise NotImplementedError
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """The neck's levels for `[batch, 3, height, width]` RGB bytes."""
         height, width = images.shape[2:]
         if height % SIZE_MULTIPLE or width % SIZE_MULTIPLE:
             raise InputError(f"An input of {width}x{height} must be padded to a multiple of {SIZE_MULTIPLE}.")
-        levels: list[Tensor] = self.neck(self.backbone(images))
-        return levels
+        return self.neck(self.backbone(images))
 
     def level_shapes(self, images: Tensor) -> list[tuple[int, int]]:
         """The height and width of each level for these images."""
@@ -82,19 +100,11 @@ class Detector(nn.Module):
         """Detect objects. Boxes are clipped to the `[batch, 2]` sizes that the images had before padding."""
         levels = self.pyramid(images)
         output = self.head(levels)
-        return Prediction(self.select(self.decode(output, Layout.of(levels), sizes)), output.masks)
+        return Prediction(self.select(self.decode(output, levels, sizes)), output.masks)
 
     def select(self, candidates: Tensor) -> Tensor:
         """Apply the score threshold and per-class NMS to `decode`'s candidates."""
         return suppress(candidates, self.min_score, self.nms_iou, self.max_detections)
-
-    def decode(self, output: HeadOutput, layout: Layout, sizes: Tensor) -> Tensor:
-        """`[batch, candidates, 6]`: box, score and label, best first."""
-        raise NotImplementedError
-
-    def losses(self, images: Tensor, targets: Targets) -> Losses:
-        """Run the network in order to train it."""
-        raise NotImplementedError
 
     def ignored_positions(self, targets: Targets, layout: Layout) -> Tensor:
         """`[batch, positions]`: true where a position's centre lies in an ignored region."""
@@ -107,3 +117,14 @@ class Detector(nn.Module):
             for (in_x, in_y), (height, width) in zip(spans, layout.shapes, strict=True)
         ]
         return torch.cat([count.flatten(1) for count in counts], 1) > 0
+
+
+def as_candidates(boxes: Tensor, scores: Tensor, labels: Tensor, sizes: Tensor) -> Tensor:
+    """Join `[batch, n]` boxes, scores and labels into rows, with each box clipped to its image's size."""
+    boxes = torch.minimum(boxes.clamp(min=0), sizes.repeat(1, 2)[:, None])
+    return torch.cat([boxes, scores[..., None], labels[..., None]], -1)
+
+
+def computed_only(logits: Tensor, masks: Tensor | None) -> Tensor:
+    """`[batch, positions, ...]` logits, with no chance left at a position where any branch was skipped."""
+    return logits if masks is None else torch.where(masks.all(0)[..., None], logits, -torch.inf)

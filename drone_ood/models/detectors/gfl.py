@@ -4,7 +4,7 @@ A position predicts a score for each class, trained to be the IoU of its box, an
 each side of that box, in strides.
 """
 
-import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,27 +13,27 @@ from torchvision.ops import generalized_box_iou_loss
 
 from drone_ood.boxes import paired_iou
 from drone_ood.models.detectors.atss import assign
-from drone_ood.models.detectors.base import Detector, Losses
+from drone_ood.models.detectors.base import PRIOR_BIAS, Losses
+from drone_ood.models.detectors.one_stage import OneStage
 from drone_ood.models.heads.base import Branch, HeadOutput
 from drone_ood.sparse.layout import Layout
 from drone_ood.structures import Targets
 
 BINS = 17
-_PRIOR = 0.01
 _GIOU_WEIGHT = 2.0
 _DFL_WEIGHT = 0.25
 
 
-class GFL(Detector):
+class GFL(OneStage):
     """ATSS assignment with quality focal, distribution focal and GIoU losses."""
 
-    def add_parts(self) -> None:
+    def __init__(self, *parts: Any, **shared: Any) -> None:
+        super().__init__(*parts, **shared)
         self.level_scales = nn.Parameter(torch.ones(len(self.strides)))
 
     @staticmethod
     def branches(classes: int) -> list[Branch]:
-        """The towers that this detector needs from a head."""
-        return [Branch("class", classes, bias=math.log(_PRIOR / (1 - _PRIOR)), inactive=-5.0), Branch("box", 4 * BINS)]
+        return [Branch("class", classes, PRIOR_BIAS, inactive=-5.0), Branch("box", 4 * BINS)]
 
     def _boxes(self, raw: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes in strides, and their `[..., 4, BINS]` logits, for raw outputs at the given `Layout.cells`."""
@@ -42,16 +42,9 @@ class GFL(Detector):
         distances = (logits.softmax(-1) * torch.arange(BINS, device=raw.device)).sum(-1)
         return torch.cat([cells[..., :2] - distances[..., :2], cells[..., :2] + distances[..., 2:]], -1), logits
 
-    def decode(self, output: HeadOutput, layout: Layout, sizes: Tensor) -> Tensor:
-        logits, raw = output.outputs
-        if output.masks is not None:
-            logits = torch.where(output.masks.all(0)[..., None], logits, -torch.inf)
-        best, index = logits.flatten(1).topk(min(self.candidates, logits[0].numel()))
-        position = index // self.classes
-        cells = layout.cells[position]
-        boxes, _ = self._boxes(raw.gather(1, position[..., None].expand(-1, -1, 4 * BINS)), cells)
-        boxes = torch.minimum((boxes * self.stride_table[cells[..., 2:]]).clamp_(min=0), sizes.repeat(1, 2)[:, None])
-        return torch.cat([boxes, best.float().sigmoid()[..., None], (index % self.classes)[..., None]], -1)
+    def boxes(self, raw: Tensor, priors: Tensor, layout: Layout) -> Tensor:
+        cells = layout.cells[priors]
+        return self._boxes(raw, cells)[0] * self.stride_table[cells[..., 2:]]
 
     def losses(self, images: Tensor, targets: Targets) -> Losses:
         levels = self.pyramid(images)
@@ -77,8 +70,7 @@ class GFL(Detector):
             "giou": _GIOU_WEIGHT * (generalized_box_iou_loss(boxes, truth) * weights).sum(),
             "dfl": _DFL_WEIGHT * (distribution_focal_loss(side_logits, distances).mean(1) * weights).sum(),
         }
-        active = None if output.masks is None else layout.level_means(output.masks)
-        return Losses(terms | output.losses, active, layout.level_means(positives))
+        return Losses.of(terms, output, layout)
 
 
 def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:

@@ -1,23 +1,26 @@
 """What a detector asks of a head, and what it gets back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
+import torch
 from torch import Tensor, nn
 
 from drone_ood.errors import require_count
 
 
 class Branch(NamedTuple):
-    """One tower that a detector needs."""
+    """One tower that a detector needs. A number stands for the same value at every output."""
 
     name: str
     outputs: int
-    bias: float = 0.0
+    bias: float | tuple[float, ...] = 0.0
     """The predictor's initial bias."""
-    inactive: float = 0.0
+    inactive: float | tuple[float, ...] = 0.0
     """The output at positions that a sparse head skips."""
+    norm: str = "gn"
+    """The norm of this detector's usual dense tower: `gn` or `none`."""
 
 
 class HeadOutput(NamedTuple):
@@ -26,32 +29,50 @@ class HeadOutput(NamedTuple):
     outputs: list[Tensor]
     """`[batch, positions, outputs]` for each branch."""
     masks: Tensor | None
-    """`[branches, batch, positions]`, true where a branch was computed. None for a dense head."""
+    """`[branches, batch, positions]`, true where a branch was computed. None if all of them were."""
     losses: dict[str, Tensor]
     """The head's own weighted loss terms. Empty outside training."""
+    target: Tensor | None = None
+    """`[levels]`: the active share that training pulls the masks to."""
+
+
+def groups_for(width: int) -> int:
+    """32 groups, or the most that divide `width`."""
+    return math.gcd(32, width)
+
+
+def full_conv(width: int) -> nn.Module:
+    """The usual layer of a tower."""
+    conv = nn.Conv2d(width, width, 3, padding=1)
+    nn.init.normal_(conv.weight, std=0.01)
+    nn.init.zeros_(conv.get_parameter("bias"))
+    return conv
 
 
 class Tower(nn.Module):
-    """The weights of a branch: 3x3 convolutions with group norms, then a 3x3 predictor. All levels share them."""
+    """The weights of a branch: convolutions with norms, then a 3x3 predictor. All levels share them."""
 
-    def __init__(self, width: int, depth: int, branch: Branch) -> None:
+    inactive: Tensor
+
+    def __init__(
+        self,
+        width: int,
+        depth: int,
+        branch: Branch,
+        norm: Callable[[int], nn.Module],
+        conv: Callable[[int], nn.Module] = full_conv,
+    ) -> None:
         super().__init__()
-        require_count(depth, "head.depth")
-        self.convs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(depth))
-        self.norms = nn.ModuleList(nn.GroupNorm(math.gcd(32, width), width) for _ in range(depth))
+        self.convs = nn.ModuleList(conv(width) for _ in range(require_count(depth, "head.depth")))
+        self.norms = nn.ModuleList(norm(width) for _ in range(depth))
         self.predictor = nn.Conv2d(width, branch.outputs, 3, padding=1)
-        for conv in (*(conv for conv, _ in self.layers()), self.predictor):
-            assert conv.bias is not None
-            nn.init.normal_(conv.weight, std=0.01)
-            nn.init.constant_(conv.bias, branch.bias if conv is self.predictor else 0.0)
+        nn.init.normal_(self.predictor.weight, std=0.01)
+        self.predictor.get_parameter("bias").data[:] = torch.tensor(branch.bias)
+        self.register_buffer("inactive", torch.zeros(branch.outputs) + torch.tensor(branch.inactive), persistent=False)
 
-    def layers(self) -> list[tuple[nn.Conv2d, nn.GroupNorm]]:
-        """Each convolution with its norm."""
-        return cast("list[tuple[nn.Conv2d, nn.GroupNorm]]", list(zip(self.convs, self.norms, strict=True)))
-
-    def macs(self, active: float) -> float:
-        """Multiply-accumulates for an average position, when the share `active` of them is computed."""
-        return active * (sum(conv.weight.numel() for conv, _ in self.layers()) + self.predictor.weight.numel())
+    def blank(self, x: Tensor) -> Tensor:
+        """`[rows, outputs]` as if every row of `x` were skipped."""
+        return x.new_empty(len(x), len(self.inactive)).copy_(self.inactive)
 
 
 class Head(nn.Module):
@@ -65,9 +86,12 @@ class Head(nn.Module):
         self.crowded = False
         """Whether the next input is likely to be too busy for sparsity to pay. It affects speed alone."""
 
-    def macs(self, active: Sequence[float]) -> float:
-        """Multiply-accumulates for an average position, given the share of positions that each branch computes."""
-        return sum(cast("Tower", tower).macs(share) for tower, share in zip(self.towers, active, strict=True))
+    def tower(self, branch: int) -> Tower:
+        """The weights of a branch. The first is the one that classifies."""
+        return cast("Tower", self.towers[branch])
+
+    def check_levels(self, count: int) -> None:
+        """Refuse a pyramid of `count` levels if this head cannot use it."""
 
     def forward(self, levels: Sequence[Tensor], positives: Tensor | None = None) -> HeadOutput:
         """`levels` are `[batch, channels, h, w]`. In training, `positives` is `[batch, positions]` from 0 to 1."""

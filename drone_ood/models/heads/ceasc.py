@@ -9,79 +9,114 @@ Each branch has a mask H and a context G, both read from the pyramid X. With X_0
 so an inactive position holds relu(G) in every layer. L_norm pulls F_j towards H * GN(conv_j(X_{j-1})).
 """
 
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from drone_ood.errors import require_number
+from drone_ood.errors import choose, require_number
 from drone_ood.models.heads.base import Branch, Head, HeadOutput, Tower
-from drone_ood.models.heads.masks import LayerwiseAMM, gumbel_gate
+from drone_ood.models.heads.contexts import CONTEXTS, Context
+from drone_ood.models.heads.masks import LayerwiseAMM, MaskTarget, gumbel_gate
+from drone_ood.models.heads.norms import NORMS, Observed, SparseNorm
 from drone_ood.sparse.backward import Support, closed_gate
 from drone_ood.sparse.conv import Epilogue, active_rows
-from drone_ood.sparse.dense import dense_conv, linear, thin_conv
+from drone_ood.sparse.dense import dense_conv, thin_conv
 from drone_ood.sparse.layout import Layout
 from drone_ood.sparse.norm import Moments, group_moments
+
+Residual = Callable[[Tensor, Tensor], Tensor]
+
+
+def _global(x: Tensor, context: Tensor) -> Tensor:
+    return context
+
+
+def _focal(x: Tensor, context: Tensor) -> Tensor:
+    return x
+
+
+def _nothing(x: Tensor, context: Tensor) -> Tensor:
+    return torch.zeros_like(x)
+
+
+RESIDUALS: dict[str, Residual] = {"global": _global, "focal": _focal, "none": _nothing}
+
+
+class Learned(NamedTuple):
+    """A tower's training pass."""
+
+    output: Tensor
+    """`[rows, outputs]`."""
+    pairs: list[tuple[Tensor, Tensor]]
+    """For each layer, the sparse feature F and its dense counterpart at the active rows."""
 
 
 class SparseTower(Tower):
     """One CEASC branch on packed rows."""
 
-    def __init__(self, width: int, depth: int, branch: Branch) -> None:
-        super().__init__(width, depth, branch)
+    def __init__(
+        self, width: int, depth: int, branch: Branch, norm: type[SparseNorm], context: type[Context], residual: Residual
+    ) -> None:
+        super().__init__(width, depth, branch, norm)
         self.mask = nn.Conv2d(width, 1, 3, padding=1)
-        self.context = nn.Conv2d(width, width, 1)
-        self.inactive = branch.inactive
+        self.context = context(width) if norm.reads_context or residual is _global else Context(width)
+        self.residual = residual
 
-    def macs(self, active: float) -> float:
-        return super().macs(active) + self.mask.weight.numel() + self.context.weight.numel()
+    def _layers(self) -> list[tuple[nn.Conv2d, SparseNorm]]:
+        return cast("list[tuple[nn.Conv2d, SparseNorm]]", list(zip(self.convs, self.norms, strict=True)))
 
-    def _context(self, x: Tensor, layout: Layout) -> tuple[Tensor, Moments]:
-        context = linear(x, self.context.weight.flatten(1), self.context.bias)
-        return context, group_moments(context, layout, self.layers()[0][1], correction=1)
+    def _surroundings(self, x: Tensor, layout: Layout, mask: Tensor) -> tuple[Tensor, Moments | None]:
+        """What every layer adds, and the context's statistics if the norm reads them."""
+        context, norm = self.context(x, layout, mask), self._layers()[0][1]
+        moments = group_moments(context, layout, norm, correction=1) if norm.reads_context else None
+        return self.residual(x, context), moments
 
     @torch.no_grad()
     def infer(self, x: Tensor, layout: Layout, keep: Tensor, crowded: bool) -> Tensor:
         """`[rows, outputs]`, computed only where the `[rows]` mask `keep` is true."""
         rows = active_rows(keep, x, layout, crowded)
-        context, moments = self._context(x, layout)
-        canvas = context.relu()
-        for conv, norm in self.layers():
-            x = rows.conv(x, conv, canvas, Epilogue(moments.affine(norm), context))
-        return rows.conv(x, self.predictor, x.new_full((len(x), self.predictor.out_channels), self.inactive))
+        residual, moments = self._surroundings(x, layout, keep)
+        canvas = residual.relu()
+        for conv, norm in self._layers():
+            if norm.reads_outputs:
+                values = rows.conv(x, conv, torch.zeros_like(x))
+                affine = norm.transform(layout, moments, Observed(values, layout.members(layout.segments) & keep))
+                x = (affine.apply(values, layout.segments) * keep[:, None] + residual).relu_().to(x.dtype)
+            else:
+                x = rows.conv(x, conv, canvas, Epilogue(norm.transform(layout, moments, None), residual))
+        return rows.conv(x, self.predictor, self.blank(x))
 
-    def learn(self, x: Tensor, layout: Layout, gate: Tensor, support: Support) -> tuple[Tensor, Tensor]:
-        """`[rows, outputs]` under the `[rows]` gate of zeros and ones, and this branch's L_norm.
+    def learn(self, x: Tensor, layout: Layout, gate: Tensor, support: Support) -> Learned:
+        """Run under the `[rows]` gate of zeros and ones.
 
         The convolutions run on every row without gradients, because L_norm needs whole-map statistics and the gate's
         gradient needs what an inactive row would have been. Gradients flow through the support alone, and are exact.
         """
-        context, moments = self._context(x, layout)
+        residual, moments = self._surroundings(x, layout, gate)
         active, ring = support.take(x)
-        active_context, ring_context = support.take(context)
+        active_residual, ring_residual = support.take(residual)
         active_gate, ring_gate = support.take(gate)
-        resting, ring_passes = ring_context.relu(), ring_context > 0
+        resting, ring_passes = ring_residual.relu(), ring_residual > 0
         segments = layout.segments[support.active]
 
-        canvas = context.detach().relu()
-        errors = []
-        for conv, norm in self.layers():
+        canvas, pairs = residual.detach().relu(), []
+        for conv, norm in self._layers():
             full = dense_conv(x, layout, conv)
-            affine = moments.affine(norm)
-            feature = active_gate[:, None] * affine.apply(support.connect(full, conv, active, ring), segments)
+            values = support.connect(full, conv, active, ring)
+            outputs = Observed(values, layout.members(segments)) if norm.reads_outputs else None
+            affine = norm.transform(layout, moments, outputs)
+            feature = active_gate[:, None] * affine.apply(values, segments)
             with torch.no_grad():
-                teacher = group_moments(full, layout, norm).affine(norm).take(full, layout, support.active)
-            errors.append((feature - teacher).square().mean(1))
-            active = (feature + active_context).to(full.dtype).relu_()
+                pairs.append((feature, norm.dense_transform(full, layout).take(full, layout, support.active)))
+            active = (feature + active_residual).to(full.dtype).relu_()
             ring = closed_gate(resting, ring_gate, affine.take(full, layout, support.ring).mul_(ring_passes))
             x = canvas.index_copy_(0, support.active, active.detach())
 
         full = dense_conv(x, layout, self.predictor)
         full = full.index_copy(0, support.active, support.connect(full, self.predictor, active, ring))
-        level_rows = layout.segment_sizes[segments] * layout.batch
-        norm_loss = (torch.stack(errors).mean(0) / level_rows).sum() / len(layout.shapes)
-        return gate[:, None] * (full.to(gate.dtype) - self.inactive) + self.inactive, norm_loss
+        return Learned(torch.addcmul(self.inactive, gate[:, None], full - self.inactive), pairs)
 
 
 class CEASCHead(Head):
@@ -93,40 +128,64 @@ class CEASCHead(Head):
         branches: Sequence[Branch],
         *,
         depth: int = 4,
-        mask: LayerwiseAMM | None = None,
+        norm: str = "ce_gn",
+        context: str = "pointwise",
+        residual: str = "global",
+        mask: MaskTarget | None = None,
         alpha: float = 1.0,
         beta: float = 10.0,
     ) -> None:
         super().__init__(width, branches)
-        self.towers = nn.ModuleList(SparseTower(width, depth, branch) for branch in branches)
-        self.mask_loss = mask or LayerwiseAMM()
+        parts = (
+            choose(NORMS, norm, "head.norm"),
+            choose(CONTEXTS, context, "head.context"),
+            choose(RESIDUALS, residual, "head.residual"),
+        )
+        self.towers = nn.ModuleList(SparseTower(width, depth, branch, *parts) for branch in branches)
+        self.mask_target = mask or LayerwiseAMM()
         self.alpha, self.beta = require_number(alpha, "loss.alpha"), require_number(beta, "loss.beta")
+
+    def tower(self, branch: int) -> SparseTower:
+        return cast("SparseTower", self.towers[branch])
 
     def forward(self, levels: Sequence[Tensor], positives: Tensor | None = None) -> HeadOutput:
         layout = Layout.of(levels)
         x = layout.pack(levels)
         if torch.is_autocast_enabled(x.device.type):
             x = x.to(torch.get_autocast_dtype(x.device.type))
-        towers = cast("list[SparseTower]", list(self.towers))
-        logits = [thin_conv(x, layout, tower.mask) for tower in towers]
-        if not self.training:
-            keeps = [logit >= 0 for logit in logits]
-            outputs = [
-                layout.by_image(tower.infer(x, layout, keep, self.crowded))
-                for tower, keep in zip(towers, keeps, strict=True)
-            ]
-            return HeadOutput(outputs, torch.stack([layout.by_image(keep) for keep in keeps]), {})
+        logits = [thin_conv(x, layout, self.tower(at).mask) for at in range(len(self.towers))]
+        if self.training:
+            return self._learn(x, layout, [gumbel_gate(logit) for logit in logits], positives)
+        keeps = [logit >= 0 for logit in logits]
+        outputs = [
+            layout.by_image(self.tower(at).infer(x, layout, keep, self.crowded)) for at, keep in enumerate(keeps)
+        ]
+        return HeadOutput(outputs, torch.stack([layout.by_image(keep) for keep in keeps]), {})
 
-        gates = [gumbel_gate(logit) for logit in logits]
+    def _learn(self, x: Tensor, layout: Layout, gates: list[Tensor], positives: Tensor | None) -> HeadOutput:
         # Listing rows waits for the device, so every list is made before any tower's work is queued.
         supports = [Support(gate > 0, layout) for gate in gates]
-        results = [
-            tower.learn(x, layout, gate, rows) for tower, gate, rows in zip(towers, gates, supports, strict=True)
-        ]
+        outputs, errors = [], []
+        for at, (gate, support) in enumerate(zip(gates, supports, strict=True)):
+            output, pairs = self.tower(at).learn(x, layout, gate, support)
+            outputs.append(layout.by_image(output))
+            # L_norm averages over whole levels, where inactive rows count as zero error.
+            squares = torch.stack([(sparse - dense).square().mean(1) for sparse, dense in pairs]).mean(0)
+            errors.append((squares / layout.segment_sizes[layout.segments[support.active]]).sum())
         masks = torch.stack([layout.by_image(gate) for gate in gates])
-        losses = {"norm": self.alpha * torch.stack([loss for _, loss in results]).mean()}
+        losses, target = {"norm": self.alpha * torch.stack(errors).mean() / len(layout.segment_sizes)}, None
         if positives is not None:
-            losses["amm"] = self.beta * self.mask_loss(
-                layout.level_means(masks), layout.level_means(positives.to(masks.dtype))
-            )
-        return HeadOutput([layout.by_image(output) for output, _ in results], masks > 0, losses)
+            target = self.mask_target(positives.to(masks.dtype), layout)
+            losses["amm"] = self.beta * (layout.level_means(masks) - target).square().mean()
+        return HeadOutput(outputs, masks > 0, losses, target)
+
+    @torch.no_grad()
+    def similarity(self, level: Tensor) -> Tensor:
+        """`[layers, batch, h, w]` cosines between the first branch's sparse and dense features. NaN where inactive."""
+        layout, tower = Layout.of([level]), self.tower(0)
+        x = layout.pack([level])
+        keep = thin_conv(x, layout, tower.mask) >= 0
+        pairs = tower.learn(x, layout, keep.to(x.dtype), Support(keep, layout)).pairs
+        cosines = x.new_full((len(pairs), len(x)), torch.nan)
+        cosines[:, keep] = torch.stack([torch.cosine_similarity(*pair) for pair in pairs]).to(x.dtype)
+        return cosines.view(len(pairs), len(level), *level.shape[2:])

@@ -1,40 +1,68 @@
 """The ordinary head: every tower runs at every position."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from drone_ood.models.heads.base import Branch, Head, HeadOutput, Tower
+from drone_ood.errors import choose
+from drone_ood.models.heads.base import Branch, Head, HeadOutput, Tower, full_conv, groups_for
 from drone_ood.sparse import backend
 from drone_ood.sparse.dense import dense_conv
 from drone_ood.sparse.layout import Layout
 from drone_ood.sparse.norm import group_norm_relu_
 
 
-class DenseTower(Tower):
-    """Convolution, group norm and ReLU, then the predictor."""
+class _GroupNorm(nn.GroupNorm):
+    """Unlike PyTorch's own, it accepts a level of one position in a batch of one image."""
 
-    def forward(self, levels: Sequence[Tensor], layout: Layout) -> Tensor:
+    def __init__(self, width: int) -> None:
+        super().__init__(groups_for(width), width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+
+
+def _separable_conv(width: int) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(width, width, 3, padding=1, groups=width, bias=False), nn.Conv2d(width, width, 1))
+
+
+NORMS: dict[str, Callable[[int], nn.Module]] = {"gn": _GroupNorm, "none": nn.Identity}
+CONVS = {"full": full_conv, "separable": _separable_conv}
+
+
+class DenseTower(Tower):
+    """Convolution, norm and ReLU, then the predictor."""
+
+    def forward(self, levels: Sequence[Tensor]) -> Tensor:
         """Returns `[rows, outputs]`."""
-        if not torch.is_grad_enabled() and backend.runs_kernels(levels[0]):
+        layout = Layout.of(levels)
+        fusable = isinstance(self.convs[0], nn.Conv2d) and isinstance(self.norms[0], nn.GroupNorm)
+        if fusable and not torch.is_grad_enabled() and backend.runs_kernels(levels[0]):
             # PyTorch's CUDA group norm leaves channels-last and comes back, which costs as much as the convolution.
             x = layout.pack(levels)
-            for conv, norm in self.layers():
+            for conv, norm in zip(self.convs, self.norms, strict=True):
+                assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.GroupNorm)
                 x = group_norm_relu_(dense_conv(x, layout, conv), layout, norm)
             return dense_conv(x, layout, self.predictor)
-        for conv, norm in self.layers():
-            levels = [torch.group_norm(conv(x), norm.num_groups, norm.weight, norm.bias).relu_() for x in levels]
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            levels = [norm(conv(x)).relu_() for x in levels]
         return layout.pack([self.predictor(x) for x in levels])
 
 
 class DenseHead(Head):
-    """One dense tower for each branch."""
+    """One dense tower for each branch. `norm="auto"` is whatever the detector usually has."""
 
-    def __init__(self, width: int, branches: Sequence[Branch], *, depth: int = 4) -> None:
+    def __init__(
+        self, width: int, branches: Sequence[Branch], *, depth: int = 4, norm: str = "auto", conv: str = "full"
+    ) -> None:
         super().__init__(width, branches)
-        self.towers = nn.ModuleList(DenseTower(width, depth, branch) for branch in branches)
+        layer = choose(CONVS, conv, "head.conv")
+        norms = [choose(NORMS, branch.norm if norm == "auto" else norm, "head.norm") for branch in branches]
+        self.towers = nn.ModuleList(
+            DenseTower(width, depth, branch, kind, layer) for branch, kind in zip(branches, norms, strict=True)
+        )
 
     def forward(self, levels: Sequence[Tensor], positives: Tensor | None = None) -> HeadOutput:
         layout = Layout.of(levels)
-        return HeadOutput([layout.by_image(tower(levels, layout)) for tower in self.towers], None, {})
+        return HeadOutput([layout.by_image(tower(levels)) for tower in self.towers], None, {})

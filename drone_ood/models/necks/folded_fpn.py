@@ -46,27 +46,25 @@ class _FoldedLevel(nn.Module):
         return level
 
 
-class FoldedFPN(nn.Module):
+class FoldedFPN(FPN):
     """A snapshot of `fpn`'s weights, folded."""
 
     @torch.no_grad()
     def __init__(self, fpn: FPN) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         laterals, outputs = list(fpn.laterals), list(fpn.outputs)
-        self.folded = nn.ModuleList(_FoldedLevel(output, laterals[at:]) for at, output in enumerate(outputs[:-1]))
-        self.top = nn.Sequential(laterals[-1], outputs[-1])
-        self.extras = fpn.extras
+        below_top = outputs[: len(laterals) - 1]
+        self.folded = nn.ModuleList(_FoldedLevel(output, laterals[at:]) for at, output in enumerate(below_top))
+        self.top = nn.ModuleList(nn.Sequential(laterals[-1], output) for output in outputs[len(below_top) :])
+        self.extras, self.extras_read_input = fpn.extras, fpn.extras_read_input
 
     @staticmethod
     def pays(fpn: FPN) -> bool:
         """Whether folding saves a third of the operations, which it does when the neck is wider than the backbone."""
         shapes = [lateral.get_parameter("weight").shape for lateral in fpn.laterals]
         width, reads = shapes[0][0], [shape[1] / 4**at for at, shape in enumerate(shapes)]
-        plain = sum(read + 9 * width / 4**at for at, read in enumerate(reads))
-        return sum(9 * sum(reads[at:]) for at in range(len(reads))) < plain * 2 / 3
+        plain = sum(reads) + sum(9 * width / 4**at for at in range(len(fpn.outputs)))
+        return sum(9 * sum(reads[at:]) for at in range(len(fpn.outputs))) < plain * 2 / 3
 
-    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
-        levels = [level(features[at:]) for at, level in enumerate(self.folded)] + [self.top(features[-1])]
-        for extra in self.extras:
-            levels.append(extra(levels[-1]))
-        return levels
+    def main_levels(self, features: Sequence[Tensor]) -> list[Tensor]:
+        return [level(features[at:]) for at, level in enumerate(self.folded)] + [top(features[-1]) for top in self.top]

@@ -5,26 +5,40 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from drone_ood.errors import choose
+
 
 class FPN(nn.Module):
-    """One level for each input, then `extra` coarser ones from stride-2 convolutions. It has no norm or activation."""
+    """`levels` maps from the finest input up. It has no norm or activation.
 
-    def __init__(self, channels: Sequence[int], width: int, extra: int) -> None:
+    Levels past the coarsest input halve the one before, starting from the last `output` or the last `input` by
+    convolution, or by taking every second position with `pool`.
+    """
+
+    def __init__(self, channels: Sequence[int], width: int, levels: int, *, extras: str = "output") -> None:
         super().__init__()
+        first = choose({"output": width, "input": channels[-1], "pool": 0}, extras, "neck.extras")
+        self.extras_read_input = extras == "input"
         self.laterals = nn.ModuleList(nn.Conv2d(inputs, width, 1) for inputs in channels)
-        self.outputs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in channels)
-        self.extras = nn.ModuleList(nn.Conv2d(width, width, 3, stride=2, padding=1) for _ in range(extra))
+        self.outputs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in channels[:levels])
+        self.extras = nn.ModuleList(
+            nn.Conv2d(width if at else first, width, 3, stride=2, padding=1) if first else nn.MaxPool2d(1, 2)
+            for at in range(levels - len(channels))
+        )
         for conv in self.modules():
             if isinstance(conv, nn.Conv2d) and conv.bias is not None:
                 nn.init.xavier_uniform_(conv.weight)
                 nn.init.zeros_(conv.bias)
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        levels = self.main_levels(features)
+        x = features[-1] if self.extras_read_input else levels[-1]
+        return levels + [x := extra(x) for extra in self.extras]
+
+    def main_levels(self, features: Sequence[Tensor]) -> list[Tensor]:
+        """The levels that have an input of their own."""
         merged = merge_down([lateral(x) for lateral, x in zip(self.laterals, features, strict=True)])
-        levels = [output(x) for output, x in zip(self.outputs, merged, strict=True)]
-        for extra in self.extras:
-            levels.append(extra(levels[-1]))
-        return levels
+        return [output(x) for output, x in zip(self.outputs, merged, strict=False)]
 
 
 def merge_down(maps: list[Tensor]) -> list[Tensor]:

@@ -1,0 +1,5 @@
+defaults:
+  - resnet18
+  - _self_
+
+name: convnext_tiny.fb_in1k

@@ -1,0 +1,8 @@
+# @package _global_
+# Four detectors, each with both heads.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      detector: gfl,retinanet,faster_rcnn,fsaf
+      head: dense,ceasc

@@ -1,0 +1,7 @@
+# @package _global_
+# The sparse convolution with a fixed mask ratio, and then with adaptive masking.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      row: dense,fixed_90,ceasc

@@ -1,0 +1,7 @@
+# @package _global_
+# Normalisation in the sparse layers.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      row: dense,residual_only,norm_gn,norm_bn,norm_in,ceasc

@@ -1,0 +1,7 @@
+# @package _global_
+# One mask ratio for the pyramid, or one for each level.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      row: global_mask,ceasc

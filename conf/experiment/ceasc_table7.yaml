@@ -1,0 +1,7 @@
+# @package _global_
+# The pyramid levels that the head sees.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      row: p3,p3_p4,p3_p5,ceasc

@@ -1,0 +1,7 @@
+# @package _global_
+# Both heads. The paper runs it with data=uavdt.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      head: dense,ceasc

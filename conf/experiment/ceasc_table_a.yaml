@@ -1,0 +1,7 @@
+# @package _global_
+# What each layer adds before its ReLU.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      row: residual_none,residual_focal,ceasc

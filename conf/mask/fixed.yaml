@@ -1,0 +1,2 @@
+name: fixed
+ratio: 0.9 # the inactive share

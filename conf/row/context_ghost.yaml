@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /head: ceasc
+
+head:
+  context: ghost

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /head: dense
+
+neck:
+  strides: [8, 16]

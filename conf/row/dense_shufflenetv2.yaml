@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /head: dense
+  - override /backbone: shufflenetv2

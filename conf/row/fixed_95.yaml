@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /head: ceasc
+  - override /mask: fixed
+
+mask:
+  ratio: 0.95

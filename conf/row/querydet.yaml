@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - override /detector: retinanet
+  - override /backbone: resnet50
+  - override /head: querydet
+
+head:
+  sparse_levels: 0

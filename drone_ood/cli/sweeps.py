@@ -1,0 +1,69 @@
+"""What a job in a multirun records, so that its siblings and `drone-ood report` can tell how it went."""
+
+import gc
+import json
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from omegaconf import OmegaConf
+
+from drone_ood.cli.launch import Job, explain
+from drone_ood.errors import InputError
+from drone_ood.files import write_json
+from drone_ood.models.build import uses_masks
+from drone_ood.reporting.runs import STATUS_FILE
+
+log = logging.getLogger(__name__)
+
+_INCIDENTAL = ("run_dir", "logger", "size", "usual", "stretch")
+
+
+def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that can change a run's result."""
+    kept = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+    if not uses_masks(settings):
+        del kept["mask"]
+        kept["loss"] = {key: value for key, value in kept["loss"].items() if key not in ("alpha", "beta")}
+    return kept
+
+
+def run_in_sweep(job: Job, run: Callable[[Job], float | None]) -> float | None:
+    """Run `job` unless a finished sibling had the same effective settings. A failure frees its memory, then raises."""
+    status = {"settings": effective(job.settings)}
+    for path in sorted(job.folder.parent.glob(f"*/{STATUS_FILE}")):
+        sibling = json.loads(path.read_text(encoding="utf-8"))
+        if sibling["state"] == "finished" and sibling["settings"] == status["settings"]:
+            log.info(
+                "Job %s has the same settings as job %s, so it is not run again.", job.folder.name, path.parent.name
+            )
+            if path.parent != job.folder:
+                write_json(job.folder / STATUS_FILE, status | {"state": "duplicate", "of": path.parent.name})
+            return sibling["score"]
+    refuse_used(job.folder)
+
+    log.info("Job %s: %s", job.folder.name, job.label)
+    OmegaConf.save(job.settings, job.folder / "config.yaml")
+    write_json(job.folder / STATUS_FILE, status | {"state": "unfinished"})
+    try:
+        score = run(job)
+    except Exception as error:
+        cause = explain(error, "train") if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        log.error("Job %s failed: %s", job.folder.name, cause, exc_info=not isinstance(error, InputError))
+    else:
+        write_json(job.folder / STATUS_FILE, status | {"state": "finished", "score": score})
+        return score
+    finally:
+        gc.collect()
+        torch.cuda.empty_cache()
+    write_json(job.folder / STATUS_FILE, status | {"state": "failed", "error": cause})
+    # Hydra keeps this error until the sweep ends. The original's traceback would keep the whole model with it.
+    raise InputError(f"Job {job.folder.name} ({job.label}) failed: {cause}")
+
+
+def refuse_used(folder: Path) -> None:
+    """A new run never overwrites an old one."""
+    if any((folder / "checkpoints").glob("*.ckpt")):
+        raise InputError(f"run_dir={folder} already holds a run. Choose another folder.")

@@ -1,0 +1,115 @@
+"""Image classifiers as backbones: any timm feature model, and torchvision's ShuffleNets, which timm lacks."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+
+from drone_ood.errors import InputError, require_count
+
+_PROBE = 128, 192
+
+
+class Backbone(nn.Module):
+    """Takes RGB bytes, normalises them as the weights expect, and returns one map for each of `strides`.
+
+    With `pretrained` weights, batch-norm statistics stay fixed if `freeze_norm`, and nothing is trained up to and
+    including the stage of stride `freeze_stride`. `download=False` builds it for weights stored elsewhere.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        name: str,
+        strides: Sequence[int],
+        *,
+        pretrained: bool = False,
+        freeze_stride: int = 4,
+        freeze_norm: bool = True,
+        download: bool = True,
+    ) -> None:
+        super().__init__()
+        self.body = _create(str(name), pretrained and download)
+        self.channels_last = getattr(self.body, "output_fmt", "NCHW") == "NHWC"
+        defaults = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
+        for statistic, default in defaults.items():
+            values = getattr(self.body, "pretrained_cfg", {}).get(statistic, default)
+            self.register_buffer(statistic, 255 * torch.tensor(values).view(3, 1, 1))
+
+        try:
+            maps = self._channels_first(self.body.eval()(torch.zeros(1, 3, *_PROBE)))
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(f"backbone.name={name} does not take images of any size: {error}") from error
+        available = [_PROBE[0] / x.shape[2] for x in maps]
+        last_of = {stride: index for index, stride in enumerate(available)}
+        if not set(strides) <= set(last_of):
+            found = ", ".join(f"{stride:g}" for stride in last_of)
+            raise InputError(f"backbone.name={name} has strides {found}, but the neck needs {list(strides)}.")
+        self.picks = [last_of[stride] for stride in strides]
+        self.channels = [maps[index].shape[1] for index in self.picks]
+
+        self.freeze_norm = pretrained and freeze_norm
+        limit = require_count(freeze_stride, "backbone.freeze_stride", 0) if pretrained else 0
+        self._freeze([x for x, stride in zip(maps, available, strict=True) if stride <= limit], maps[self.picks[-1]])
+        self.train()
+
+    def _freeze(self, early: list[Tensor], last: Tensor) -> None:
+        """Train only what the `last` map depends on and the `early` maps do not."""
+        parameters = list(self.body.parameters())
+
+        def reached(outputs: list[Tensor]) -> list[bool]:
+            total = sum((x.sum() for x in outputs), torch.zeros((), requires_grad=True))
+            return [g is not None for g in torch.autograd.grad(total, parameters, retain_graph=True, allow_unused=True)]
+
+        if last.requires_grad:
+            for parameter, is_early, is_used in zip(parameters, reached(early), reached([last]), strict=True):
+                parameter.requires_grad_(is_used and not is_early)
+
+    def _channels_first(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        return [x.permute(0, 3, 1, 2) if self.channels_last else x for x in maps]
+
+    def train(self, mode: bool = True) -> "Backbone":
+        super().train(mode)
+        if self.freeze_norm:
+            for module in self.modules():
+                if isinstance(module, nn.BatchNorm2d):
+                    module.eval()
+        return self
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.body((images.contiguous(memory_format=torch.channels_last) - self.mean).div_(self.std))
+        return self._channels_first([maps[index] for index in self.picks])
+
+
+class _ShuffleNetStages(nn.ModuleList):
+    def __init__(self, network: Any) -> None:
+        super().__init__(
+            [nn.Sequential(network.conv1, network.maxpool), network.stage2, network.stage3, network.stage4]
+        )
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return [x := stage(x) for stage in self]
+
+
+def _create(name: str, pretrained: bool) -> nn.Module:
+    shufflenets = torchvision.models.list_models(include="shufflenet*")
+    # Only the libraries' own names pass: a hub address in a checkpoint must not make loading reach the network.
+    if name not in shufflenets and (":" in name or not timm.is_model(name)):
+        close = difflib.get_close_matches(name, timm.list_models())
+        hint = f" Close: {', '.join(close)}." if close else ""
+        raise InputError(f"backbone.name={name} is not a timm model.{hint}")
+    try:
+        if name in shufflenets:
+            return _ShuffleNetStages(torchvision.models.get_model(name, weights="DEFAULT" if pretrained else None))
+        any_size: dict[str, Any] = {"strict_img_size": False} if name.startswith("swin") else {}
+        return timm.create_model(name, features_only=True, pretrained=pretrained, **any_size)
+    except (OSError, RuntimeError) as error:
+        hint = " To train without ImageNet weights, pass backbone.pretrained=false." if pretrained else ""
+        raise InputError(f"backbone.name={name} cannot be loaded: {error}{hint}") from error

@@ -1,0 +1,102 @@
+"""A second stage: classifying and refining proposals from their pooled features."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.ops import roi_align
+
+from drone_ood.models.detectors.anchors import BACKGROUND, UNDECIDED, from_offsets, match, to_offsets
+from drone_ood.structures import Targets
+
+_POOLED_SIDE = 7
+_FINEST_BOX_STRIDES = 14
+"""A box goes to the level on which it is at least this many strides across."""
+
+
+def sample(matches: Tensor, size: int, positive_share: float) -> Tensor:
+    """The indices of up to `size` random matched and background entries, with at most `positive_share` matched."""
+    positive, background = (kind.nonzero()[:, 0] for kind in (matches >= 0, matches == BACKGROUND))
+    positive = positive[torch.randperm(len(positive), device=matches.device)[: int(size * positive_share)]]
+    return torch.cat(
+        [positive, background[torch.randperm(len(background), device=matches.device)[: size - len(positive)]]]
+    )
+
+
+def pool(levels: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, images: Tensor) -> Tensor:
+    """`[n, channels, 7, 7]` features of `[n, 4]` boxes in the given images, each from the level that suits its size."""
+    scale = (boxes[:, 2:] - boxes[:, :2]).prod(1).sqrt() / (_FINEST_BOX_STRIDES * strides[0])
+    choice = (scale + 1e-6).log2().floor().clamp(0, len(levels) - 1)
+    rois = torch.column_stack([images, boxes])
+    pooled = levels[0].new_zeros(len(boxes), levels[0].shape[1], _POOLED_SIDE, _POOLED_SIDE)
+    for at, (level, stride) in enumerate(zip(levels, strides, strict=True)):
+        own = (choice == at).nonzero()[:, 0]
+        # Half precision cannot hold a large image's coordinates, so pooling runs in the boxes' type.
+        pooled[own] = roi_align(level.to(rois.dtype), rois[own], _POOLED_SIDE, 1 / stride, 2, aligned=True).to(
+            pooled.dtype
+        )
+    return pooled
+
+
+class Regions(NamedTuple):
+    """The boxes that a stage trains on, over a whole batch."""
+
+    boxes: Tensor
+    images: Tensor
+    owners: Tensor
+    """The object that each one learns, or `BACKGROUND`."""
+
+
+def choose_regions(proposals: Sequence[Tensor], targets: Targets, iou: float, size: int) -> Regions:
+    """Sample `size` boxes for each image from its proposals and its objects, a quarter of them positive at most."""
+    parts = []
+    for image, (start, end) in enumerate(targets.spans(len(proposals))):
+        boxes = torch.cat([proposals[image], targets.boxes[start:end]])
+        matches = match(targets.boxes[start:end], boxes, iou, iou)
+        regions, centres = (
+            targets.ignored[targets.ignored_owners == image],
+            (boxes[:, None, :2] + boxes[:, None, 2:]) / 2,
+        )
+        ignored = ((centres >= regions[:, :2]) & (centres <= regions[:, 2:])).all(2).any(1)
+        picks = sample(matches.masked_fill(ignored & (matches < 0), UNDECIDED), size, 0.25)
+        owners = torch.where(matches[picks] >= 0, matches[picks] + start, BACKGROUND)
+        parts.append((boxes[picks], torch.full_like(picks, image), owners))
+    return Regions(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class RoIStage(nn.Module):
+    """Two wide layers, then logits with the background first, and offsets in units of `spread` for each class."""
+
+    spread: Tensor
+
+    def __init__(self, width: int, hidden: int, classes: int, spread: Sequence[float]) -> None:
+        super().__init__()
+        self.layers = TwoMLPHead(width * _POOLED_SIDE**2, hidden)
+        self.predictor = FastRCNNPredictor(hidden, classes + 1)
+        for layer, deviation in ((self.predictor.cls_score, 0.01), (self.predictor.bbox_pred, 0.001)):
+            nn.init.normal_(layer.weight, std=deviation)
+            nn.init.zeros_(layer.bias)
+        self.register_buffer("spread", torch.tensor(spread), persistent=False)
+
+    def forward(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        """`[n, classes + 1]` logits and `[n, classes + 1, 4]` offsets."""
+        logits, offsets = self.predictor(self.layers(pooled))
+        return logits.float(), offsets.float().unflatten(1, (-1, 4))
+
+    def boxes(self, offsets: Tensor, references: Tensor) -> Tensor:
+        """Apply this stage's offsets."""
+        return from_offsets(offsets * self.spread, references)
+
+    def losses(
+        self, logits: Tensor, offsets: Tensor, regions: Regions, targets: Targets, beta: float
+    ) -> tuple[Tensor, Tensor]:
+        """Cross-entropy, and the smooth L1 loss of each positive's own class, both over the number of regions."""
+        positive = (regions.owners >= 0).nonzero()[:, 0]
+        owners, count = regions.owners[positive], max(len(logits), 1)
+        labels = torch.zeros_like(regions.owners).index_copy_(0, positive, targets.labels[owners] + 1)
+        wanted = to_offsets(targets.boxes[owners], regions.boxes[positive]) / self.spread
+        box_loss = F.smooth_l1_loss(offsets[positive, labels[positive]], wanted, beta=beta, reduction="sum")
+        return F.cross_entropy(logits, labels, reduction="sum") / count, box_loss / count

@@ -1,0 +1,109 @@
+"""Gathering the jobs of a sweep into one table, with a row for each setting and statistics over seeds."""
+
+import json
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from drone_ood.errors import InputError
+
+STATUS_FILE = "status.json"
+COST_FILE = "cost.json"
+
+_CHOICES = ("data", "detector", "backbone", "neck", "head", "mask")
+
+
+@dataclass(frozen=True)
+class Run:
+    """One job's flat settings and results. `problem` says why it has none."""
+
+    settings: dict[str, str]
+    values: dict[str, float]
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Row:
+    """The jobs that differ only in their seed."""
+
+    settings: dict[str, str]
+    runs: list[Run]
+
+    def statistic(self, name: str) -> tuple[float, float | None] | None:
+        """The mean over finished jobs, and the sample standard deviation if there are several."""
+        values = [run.values[name] for run in self.runs if name in run.values]
+        if not values:
+            return None
+        return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
+
+    @property
+    def outcome(self) -> str:
+        """How many jobs finished, and what became of the others."""
+        problems = [run.problem for run in self.runs if run.problem]
+        finished = [str(len(self.runs) - len(problems))] if len(problems) < len(self.runs) else []
+        return "; ".join(finished + [f"{problems.count(problem)} {problem}" for problem in dict.fromkeys(problems)])
+
+
+def read_runs(folder: Path) -> list[Run]:
+    """Every job under `folder`, in the order of their numbers."""
+    runs = []
+    for path in sorted(folder.rglob(STATUS_FILE), key=lambda path: [(len(part), part) for part in path.parts]):
+        try:
+            status = _read(path)
+            settings, state = _flatten(status["settings"]), status["state"]
+            if state == "finished":
+                runs.append(
+                    Run(settings, _read(path.with_name("metrics.json")) | _read(path.with_name(COST_FILE)), None)
+                )
+            elif state != "duplicate":
+                runs.append(Run(settings, {}, state))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is not a job's status file.") from error
+    if not runs:
+        raise InputError(f"{folder} holds no runs. Give the run_dir of a sweep, or a folder of runs.")
+    return runs
+
+
+def _read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat = {}
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix[:-1] if key == "name" else prefix + key] = str(value)
+    return flat
+
+
+def group_rows(runs: list[Run]) -> list[Row]:
+    """Group by the settings that differ, leaving out those that merely follow from a choice such as `detector`."""
+    keys = list(dict.fromkeys(key for run in runs for key in run.settings if key != "seed"))
+    choices = [key for key in _CHOICES if key in keys and not _follows(runs, key, [])]
+    shown = choices + [key for key in keys if key not in _CHOICES and not _follows(runs, key, _causes(key, choices))]
+    groups: dict[tuple[tuple[str, str | None], ...], list[Run]] = {}
+    for run in runs:
+        groups.setdefault(tuple((key, run.settings.get(key)) for key in keys), []).append(run)
+    return [Row({key: group[0].settings.get(key, "") for key in shown}, group) for group in groups.values()]
+
+
+def _causes(key: str, choices: list[str]) -> list[str]:
+    """The choices that may set `key`: its own group, the dataset and the detector."""
+    return [choice for choice in choices if choice in (key.split(".")[0], "data", "detector")]
+
+
+def _follows(runs: Iterable[Run], key: str, given: list[str]) -> bool:
+    """Whether runs that agree on the `given` keys agree on `key` too, wherever they have it."""
+    seen: dict[tuple[str | None, ...], str] = {}
+    return all(
+        seen.setdefault(tuple(map(run.settings.get, given)), run.settings[key]) == run.settings[key]
+        for run in runs
+        if key in run.settings
+    )

@@ -1,0 +1,83 @@
+"""Built from the config folder, so that a new choice is covered without a new test."""
+
+from itertools import product
+
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from benchmarks.subjects import settings
+from drone_ood.cli.launch import CONF
+from drone_ood.inference.checkpoint import ENTRY, Checkpoint, describe
+from drone_ood.inference.predictor import Predictor
+from drone_ood.models.build import build_model
+from drone_ood.training.optimizers import build_optimizer
+from tests.support import QUICK, random_batch, read_json, refusal, run
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def choices(group):
+    return [f"{group}={path.stem}" for path in sorted((CONF / group).glob("*.yaml"))]
+
+
+@pytest.mark.parametrize(("detector", "head"), list(product(choices("detector"), choices("head"))))
+def test_every_pair_trains_saves_loads_and_predicts(tmp_path, detector, head):
+    run("train", *QUICK, detector, head, "detector.min_score=0", f"run_dir={tmp_path / 'run'}")
+    run("eval", f"ckpt={tmp_path / 'run'}", f"run_dir={tmp_path / 'eval'}")
+    assert read_json(tmp_path / "eval/metrics.json") == pytest.approx(read_json(tmp_path / "run/metrics.json"))
+    assert any(path.stat().st_size for path in (tmp_path / "eval/results").iterdir())
+
+
+@pytest.mark.parametrize("choice", [*choices("row"), *choices("mask"), *choices("backbone"), *choices("neck")])
+def test_every_variant_trains_saves_loads_and_predicts(tmp_path, choice):
+    chosen, batch = settings("data=demo", choice, "width=32", "detector.min_score=0"), random_batch((3, 0), (160, 96))
+    model = build_model(chosen, 3, download=False).to(DEVICE)
+    targets = type(batch.targets)(*(part.to(DEVICE) for part in batch.targets))
+    with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
+        sum(model.losses(batch.images.to(DEVICE), targets).terms.values()).backward()
+    assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
+    build_optimizer(model, chosen["optimizer"] | {"lr": 1e-5}).step()
+    torch.save({ENTRY: describe(chosen, "abc"), "state_dict": model.state_dict()}, tmp_path / "model.ckpt")
+    before, after = (
+        Predictor(each, DEVICE)(batch) for each in (model, Checkpoint.read(tmp_path / "model.ckpt").build())
+    )
+    torch.testing.assert_close(after, before)
+
+
+@pytest.mark.parametrize("detector", choices("detector"))
+@pytest.mark.parametrize("counts", [(0, 0), (900, 1)])
+def test_awkward_batches_give_finite_losses(detector, counts):
+    model, batch = build_model(settings("data=demo", detector), 3), random_batch(counts, (128, 128))
+    targets = batch.targets._replace(ignored=torch.tensor([[0.0, 0, 128, 128]]), ignored_owners=torch.tensor([1]))
+    sum(model.losses(batch.images, targets).terms.values()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters() if parameter.requires_grad)
+
+
+@pytest.mark.parametrize("detector", choices("detector"))
+def test_an_empty_mask_finds_nothing(detector):
+    model = build_model(settings("data=demo", detector, "detector.min_score=0"), 3)
+    model.head.tower(0).mask.bias.data.fill_(-1e4)
+    assert [len(found.detections.scores) for found in Predictor(model, DEVICE)(random_batch())] == [0, 0]
+
+
+@pytest.mark.parametrize("experiment", choices("experiment"))
+@pytest.mark.parametrize("recipe", ["data=demo", "size=small"])
+def test_every_experiment_composes_with_any_recipe(experiment, recipe):
+    overlay = OmegaConf.load(CONF / f"{experiment.replace('=', '/')}.yaml")
+    grid = OmegaConf.select(overlay, "hydra.sweeper.params", default={})
+    jobs = list(product(*([f"{key}={value}" for value in values.split(",")] for key, values in grid.items())))
+    assert len({str(settings(experiment, recipe, *job)) for job in jobs}) == len(jobs)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["head=querydet", "neck.strides=[8]"], "needs a dense level above its sparse ones"),
+        (["head=dense", "head.norm=ce_gn"], "Choose from: gn, none"),
+        (["backbone.name=test_vit"], "backbone.name=test_vit"),
+        (["+detector.regions=8"], "detector.regions is not a setting of detector=gfl"),
+    ],
+)
+def test_a_combination_that_makes_no_sense_is_refused(tmp_path, arguments, reason):
+    assert reason in refusal("train", *QUICK, *arguments, f"run_dir={tmp_path}")
