@@ -8,7 +8,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do; it spe
 
 import torch
 
-from benchmarks import inference, loading, scaling, training
+from benchmarks import datasets, inference, loading, scaling, training
 from drone_ood.files import write_json
 from drone_ood.reporting.tables import print_table
 
@@ -18,6 +18,7 @@ COMPARISONS = {
     "ratio": inference.against_active_share,
     "scaling": scaling.scaling,
     "loader": loading.loader,
+    "datasets": datasets.datasets,
 }
 
 

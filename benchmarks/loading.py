@@ -11,8 +11,8 @@ import torch
 from drone_ood.data.augment import Augment
 from drone_ood.data.images import Fit, padded
 from drone_ood.data.loading import TrainingOrder
+from drone_ood.data.readers.visdrone import VisDrone
 from drone_ood.data.samples import Batches
-from drone_ood.data.visdrone import VisDrone
 
 
 def loader(device: torch.device, folder: Path) -> dict[str, float]:

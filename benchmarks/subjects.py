@@ -15,8 +15,8 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from drone_ood.cli.launch import CONF
-from drone_ood.data.demo import draw_scene
 from drone_ood.data.images import Fit
+from drone_ood.data.readers.demo import draw_scene
 from drone_ood.data.samples import Batches, Pick
 from drone_ood.inference import calibration
 from drone_ood.models.build import build_model

@@ -11,6 +11,7 @@ defaults:
   - schedule: steps
   - size: paper
   - data: demo
+  - shift: none
   - logger: wandb
   - experiment: null
   - row: null
@@ -20,6 +21,7 @@ defaults:
 seed: 0
 run_dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
 width: ${size.width} # channels of the neck and the head
+init: null # a checkpoint to fine-tune; its network replaces the default one
 stretch: 1.0 # multiplies the number of epochs
 compile: false # torch.compile the backbone and neck for training
 
@@ -33,8 +35,18 @@ data:
   batch_size: ${size.batch_size} # over all devices
   repeats: ${size.repeats} # passes over the data in one epoch
   crop: ${size.crop} # train on squares of this side around objects
-  augment: ${size.augment} # paper, flip or none
+  augment: ${size.augment} # paper, gentle, flip or none
+  tile: null # train on squares of this side at the photos' own resolution, and detect tile by tile
+  domains: null # an image,domain CSV file
+  shifts: {} # the dataset's presets for `shift`
+  holdout: 0.15 # share of train, in whole flights, that stands in for val under a shift or when there is none
   workers: auto
+  paper: # the schedule that size=paper reads
+    batch_size: 4
+    epochs: 15
+    repeats: 5
+    drops_after: [11, 14]
+    augment: paper
 
 trainer:
   max_epochs: ${stretched:${size.epochs},${stretch}}

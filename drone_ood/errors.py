@@ -8,7 +8,13 @@ T = TypeVar("T")
 
 
 class InputError(Exception):
-    """A file or setting cannot be used. The message names it and says why."""
+    """A file or setting cannot be used. The message names it and says why.
+
+    Further arguments are further problems of the same file, which `drone-ood inspect` lists.
+    """
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 def choose(options: Mapping[str, T], name: str, setting: str) -> T:

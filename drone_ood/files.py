@@ -1,16 +1,47 @@
-"""Reading files of comma-separated numbers, and writing files so that a crash leaves the old one whole."""
+"""Reading users' files with errors that say where, and writing files so that a crash leaves the old one whole."""
 
+import codecs
+import gzip
 import json
 import os
-from collections.abc import Iterator, Mapping
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from drone_ood.errors import InputError
+
+T = TypeVar("T")
+Line = tuple[int, str]
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 text, with or without a byte-order mark."""
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
+
+
+def read_json(path: Path, schema: type[T]) -> T:
+    """Decode and check JSON, which may be gzipped. Keys that `schema` does not name cost neither time nor memory."""
+    import msgspec
+
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+        start = len(codecs.BOM_UTF8) if content.startswith(codecs.BOM_UTF8) else 0
+        return msgspec.json.decode(memoryview(content)[start:], type=schema, strict=False)
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        raise InputError(f"{path}: cannot be read: {error}.") from error
+    except msgspec.DecodeError as error:
+        offset = re.search(r"\(byte (\d+)\)", str(error))
+        line = content.count(b"\n", 0, int(offset[1])) + 1 if offset else None
+        raise InputError(f"{path}{f', line {line}' if line else ''}: {error}.") from error
 
 
 @dataclass(frozen=True)
@@ -19,57 +50,73 @@ class NumberTable:
 
     path: Path
     values: np.ndarray
-    lines: list[tuple[int, str]]
+    lines: list[Line]
 
     def refuse(self, wrong: np.ndarray, cause: str) -> None:
-        """Fail at the first row where `wrong` is true."""
+        """Fail at the rows where `wrong` is true."""
         if wrong.any():
-            raise _bad_row(self.path, self.lines[int(wrong.argmax())], cause)
+            raise InputError(*(_bad_row(self.path, self.lines[row], cause) for row in np.flatnonzero(wrong)))
 
 
-def read_numbers(path: Path, columns: int) -> NumberTable:
-    """Read rows of `columns` numbers. Blank lines, trailing commas and a title row are skipped."""
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
-    lines = [(number, row) for number, line in enumerate(text.split("\n"), 1) if (row := line.strip(" \t,"))]
-    if lines and _is_title(lines[0][1]):
+def read_numbers(
+    path: Path, columns: int, delimiter: str | None = ",", rewrite: Callable[[str], str] = str
+) -> NumberTable:
+    """Read rows of `columns` numbers, each passed through `rewrite`. A `delimiter` of None is any white space.
+
+    Blank lines, trailing commas and a title row are skipped.
+    """
+    lines = [(at, row) for at, line in enumerate(read_text(path).split("\n"), 1) if (row := line.strip(" \t,"))]
+    if lines and _is_title(lines[0][1].split(delimiter)):
         del lines[0]
+
+    def parse(rows: list[Line]) -> np.ndarray:
+        texts = [rewrite(row) for _, row in rows]
+        values = np.loadtxt(texts, delimiter=delimiter, comments=None, quotechar='"', ndmin=2) if rows else np.zeros(0)
+        return values.reshape(len(rows), columns)
+
     try:
-        values = _parse([row for _, row in lines], columns)
+        table = NumberTable(path, parse(lines), lines)
     except ValueError:
-        raise _first_bad_row(path, lines, columns) from None
-    table = NumberTable(path, values, lines)
-    table.refuse(~(np.abs(values) < 1e9).all(1), "a value is not finite, or is far too large")
+        problems = []
+        for line in lines:
+            try:
+                parse([line])
+            except ValueError:
+                found, kind = len(line[1].split(delimiter)), "comma" if delimiter else "space"
+                count = f"expected {columns} {kind}-separated numbers, found {found}"
+                problems.append(_bad_row(path, line, "a value is not a number" if found == columns else count))
+        raise InputError(*problems, *([] if problems else [f"{path}: is not a table of numbers."])) from None
+    table.refuse(~(np.abs(table.values) < 1e9).all(1), "a value is not finite, or is far too large")
     return table
 
 
-def _is_title(row: str) -> bool:
-    words = (any(map(str.isalpha, cell)) and cell.strip(" +-").lower() not in ("nan", "inf") for cell in row.split(","))
-    return row.isprintable() and "\ufffd" not in row and all(words)
+def _is_title(cells: list[str]) -> bool:
+    text, words = "".join(cells), (cell for cell in cells if cell.strip(" +-").lower() not in ("nan", "inf"))
+    return text.isprintable() and "\ufffd" not in text and sum(any(map(str.isalpha, w)) for w in words) == len(cells)
 
 
-def _parse(rows: list[str], columns: int) -> np.ndarray:
-    if not rows:
-        return np.zeros((0, columns))
-    return np.loadtxt(rows, delimiter=",", comments=None, quotechar='"', ndmin=2).reshape(len(rows), columns)
+def _bad_row(path: Path, line: Line, cause: str) -> str:
+    return f"{path}, line {line[0]}: {cause}: {line[1][:80]!r}"
 
 
-def _first_bad_row(path: Path, lines: list[tuple[int, str]], columns: int) -> InputError:
-    for line in lines:
-        fields = line[1].count(",") + 1
-        if fields != columns:
-            return _bad_row(path, line, f"expected {columns} comma-separated numbers, found {fields}")
-        try:
-            _parse([line[1]], columns)
-        except ValueError:
-            return _bad_row(path, line, "a value is not a number")
-    return InputError(f"{path}: is not a table of {columns} comma-separated numbers.")
+def is_visible(name: str) -> bool:
+    """False for hidden files and for what archivers leave behind, such as `__MACOSX`."""
+    return not name.startswith((".", "__"))
 
 
-def _bad_row(path: Path, line: tuple[int, str], cause: str) -> InputError:
-    return InputError(f"{path}, line {line[0]}: {cause}: {line[1][:80]!r}")
+def walk_files(root: Path | str, suffixes: tuple[str, ...]) -> list[str]:
+    """The visible files under `root` that end in one of `suffixes`, in any letter case. Links are followed once."""
+    found, seen = [], set()
+    for folder, children, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        children[:] = sorted(filter(is_visible, children))
+        found += [
+            f"{folder}{os.sep}{name}" for name in sorted(names) if name.lower().endswith(suffixes) and name[0] != "."
+        ]
+    return found
 
 
 def files_by_stem(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Path]:

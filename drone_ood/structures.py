@@ -33,7 +33,9 @@ class Record:
     """Regions that are neither object nor background."""
     ignored_labels: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
     """For each ignored region: a class, `ANY_CLASS` or `NO_CLASS`."""
-    domain: str | None = None
+    domain: str = ""
+    key: str = ""
+    """The dataset's own id of the image, where it has one."""
 
 
 class Targets(NamedTuple):
@@ -62,6 +64,8 @@ class Batch(NamedTuple):
     targets: Targets
     ids: list[int]
     """Each image's position in its split."""
+    domains: Tensor | None = None
+    """`[batch]`: each image's domain, counted within its split."""
 
 
 class Detections(NamedTuple):

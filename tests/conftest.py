@@ -26,6 +26,11 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DRONE_OOD_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 @pytest.fixture(params=["gather", "kernels"])
 def device(request, monkeypatch):
     """A device for each sparse path. Without a GPU, the kernels run under Triton's interpreter."""
@@ -39,11 +44,17 @@ def device(request, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def unpack(tmp_path_factory):
-    """Unpacks one of the real sample archives in the folder that DRONE_OOD_SAMPLES names."""
+def samples():
+    """The folder of real sample archives that DRONE_OOD_SAMPLES names."""
     if "DRONE_OOD_SAMPLES" not in os.environ:
         pytest.skip("set DRONE_OOD_SAMPLES to the folder of real sample archives")
-    samples, folders = Path(os.environ["DRONE_OOD_SAMPLES"]), {}
+    return Path(os.environ["DRONE_OOD_SAMPLES"])
+
+
+@pytest.fixture(scope="session")
+def unpack(samples, tmp_path_factory):
+    """Unpacks real sample archives."""
+    folders = {}
 
     def unpacked(*archives):
         if archives not in folders:

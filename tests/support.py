@@ -72,13 +72,22 @@ def random_batch(counts=(3, 5), size=(96, 64)):
     return Batch(images, sizes, torch.ones_like(sizes), random_targets(counts, size), list(range(len(counts))))
 
 
+def write_image(path, size=(160, 96)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)).save(path)
+    return path
+
+
+def write_text(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((text if isinstance(text, str) else json.dumps(text)).encode())
+    return path
+
+
 def write_visdrone(root, split, annotations, size=(160, 96)):
     """A VisDrone split with noise images, from each stem's annotation text. Returns its folder."""
     folder = root / f"VisDrone2019-DET-{split}"
-    for part in ("images", "annotations"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
     for stem, text in annotations.items():
-        pixels = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
-        Image.fromarray(pixels).save(folder / "images" / f"{stem}.jpg")
-        (folder / "annotations" / f"{stem}.txt").write_bytes(text.encode())
+        write_image(folder / "images" / f"{stem}.jpg", size)
+        write_text(folder / "annotations" / f"{stem}.txt", text)
     return folder

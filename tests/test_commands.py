@@ -119,7 +119,7 @@ def test_a_seed_repeats_its_run(tmp_path):
         ("eval", "Give one of"),
         ("eval ckpt=missing.ckpt", "missing.ckpt does not exist"),
         ("eval ckpt=junk.ckpt", "junk.ckpt is not a drone-ood checkpoint"),
-        ("eval predictions=.", "holds no .txt result files"),
+        ("eval predictions=.", "holds no .json result files"),
         ("benchmark active=2", "active=2 must be a number from 0 to 1"),
         ("fly", "fly is not a command"),
     ],

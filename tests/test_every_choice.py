@@ -26,7 +26,7 @@ def test_every_pair_trains_saves_loads_and_predicts(tmp_path, detector, head):
     run("train", *QUICK, detector, head, "detector.min_score=0", f"run_dir={tmp_path / 'run'}")
     run("eval", f"ckpt={tmp_path / 'run'}", f"run_dir={tmp_path / 'eval'}")
     assert read_json(tmp_path / "eval/metrics.json") == pytest.approx(read_json(tmp_path / "run/metrics.json"))
-    assert any(path.stat().st_size for path in (tmp_path / "eval/results").iterdir())
+    assert read_json(tmp_path / "eval/results/detections.json")
 
 
 @pytest.mark.parametrize("choice", [*choices("row"), *choices("mask"), *choices("backbone"), *choices("neck")])
@@ -37,7 +37,7 @@ def test_every_variant_trains_saves_loads_and_predicts(tmp_path, choice):
     with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
         sum(model.losses(batch.images.to(DEVICE), targets).terms.values()).backward()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
-    build_optimizer(model, chosen["optimizer"] | {"lr": 1e-5}).step()
+    build_optimizer(model.parameters(), chosen["optimizer"] | {"lr": 1e-5}).step()
     torch.save({ENTRY: describe(chosen, "abc"), "state_dict": model.state_dict()}, tmp_path / "model.ckpt")
     before, after = (
         Predictor(each, DEVICE)(batch) for each in (model, Checkpoint.read(tmp_path / "model.ckpt").build())

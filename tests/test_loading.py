@@ -7,9 +7,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from drone_ood.data.augment import Augment
-from drone_ood.data.demo import DemoScenes
 from drone_ood.data.images import Fit
 from drone_ood.data.loading import TrainingOrder, make_loader, scoring_order
+from drone_ood.data.readers.demo import DemoScenes
 from drone_ood.data.samples import Batches, Pick, Sample
 from drone_ood.structures import Record
 
@@ -77,7 +77,10 @@ def test_demo_scenes_have_every_class_every_light_and_empty_ground():
     train, val = source.read("train"), source.read("val")
     assert set(np.concatenate([record.labels for record in train])) == set(range(len(source.classes)))
     assert any(len(record.boxes) == 0 for record in train)
-    light = {name: np.mean([r.image.mean() for r in train if r.domain == name]) for name in ("day", "dusk", "night")}
+    light = {
+        name: np.mean([r.image.mean() for r in train.take(train.attributes["time"] == name)])
+        for name in ("day", "dusk", "night")
+    }
     assert light["day"] > light["dusk"] > light["night"]
     assert not {record.image.tobytes() for record in train} & {record.image.tobytes() for record in val}
     assert train[5].image == pytest.approx(source.read("train")[5].image)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from drone_ood.boxes import to_xywh
 from drone_ood.metrics.coco import CocoMetric
-from drone_ood.metrics.results import no_detections
+from drone_ood.metrics.results.base import as_detections
 from drone_ood.metrics.visdrone import VisDroneMetric, _covered
 from drone_ood.structures import ANY_CLASS, NO_CLASS, Detections, Record
 from tests.support import random_targets, read_json, run
@@ -103,7 +103,7 @@ def test_a_score_zero_object_absorbs_detections_yet_counts_for_recall():
 @BOTH
 @pytest.mark.parametrize("boxes", [[], [[1, 1, 9, 9]]])
 def test_nothing_found_scores_zero(metric, protocol, boxes):
-    assert score(metric, [record(boxes, [0] * len(boxes))], [no_detections()])[f"{protocol}/AP"] == 0
+    assert score(metric, [record(boxes, [0] * len(boxes))], [as_detections([])])[f"{protocol}/AP"] == 0
 
 
 @BOTH

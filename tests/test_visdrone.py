@@ -9,13 +9,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-import torch
 from PIL import Image
 
-from drone_ood.data.visdrone import VisDrone
+from drone_ood.data.readers.visdrone import VisDrone
 from drone_ood.errors import InputError
-from drone_ood.metrics.results import no_detections, read_results, write_results
-from drone_ood.structures import ANY_CLASS, NO_CLASS, Detections
+from drone_ood.structures import ANY_CLASS, NO_CLASS
 from tests.support import write_visdrone
 
 CLEAN = "10,20,30,40,1,4,0,0\n1,2,3,4,1,10,0,0\n"
@@ -99,7 +97,7 @@ def test_every_real_train_box_is_found(unpack, caplog, monkeypatch):
         records = VisDrone(root).read("train")
     # Of the three flat rows, one is an object and two are ignored regions.
     assert (len(records), sum(len(record.boxes) for record in records)) == (6471, 343_205 - 1)
-    assert "Dropped 3 " in caplog.text
+    assert "no width or height (3 such cases in all)" in caplog.text
 
 
 def test_an_interrupted_download_leaves_nothing_and_the_next_one_works(tmp_path, monkeypatch):
@@ -126,15 +124,3 @@ def test_an_interrupted_download_leaves_nothing_and_the_next_one_works(tmp_path,
         assert [len(source.read("val")[0].boxes) for _ in range(2)] == [2, 2]
         server.shutdown()
     assert requests == ["/VisDrone2019-DET-val.zip"] * 2
-
-
-@pytest.mark.parametrize("name", ["results", "results.zip"])
-def test_result_files_come_back(tmp_path, name):
-    write_visdrone(tmp_path, "val", {"0000001_02999_d_0000005": CLEAN, "b": ""})
-    records = VisDrone(tmp_path).read("val")
-    found = Detections(torch.tensor([[1.5, 2, 11.5, 22]]), torch.tensor([0.75]), torch.tensor([9]))
-    write_results(tmp_path / "results", {records[0].name: found, "b": no_detections()})
-    text = (tmp_path / "results" / "0000001_02999_d_0000005.txt").read_text()
-    assert [float(cell) for cell in text.split(",")] == [1.5, 2, 10, 20, 0.75, 10, -1, -1]
-    read = read_results(tmp_path / name, records, 10)
-    torch.testing.assert_close(read, {0: found, 1: no_detections()}, check_dtype=False)

@@ -8,3 +8,5 @@ data:
   scenes:
     train: 512
     val: 64
+  shifts:
+    time: { source: [day, dusk], target: [night] }

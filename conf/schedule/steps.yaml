@@ -1,5 +1,5 @@
 name: steps
 warmup_steps: 500
-# The rate drops tenfold after 11/15 and 14/15 of the run, whatever its length.
-drops_after: [11, 14]
-of_epochs: 15
+# The rate drops tenfold after these shares of the run, whatever its length.
+drops_after: ${data.paper.drops_after}
+of_epochs: ${data.paper.epochs}

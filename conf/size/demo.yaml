@@ -8,7 +8,7 @@ defaults:
 size:
   width: 64
   batch_size: 8
-  epochs: 4
+  epochs: 6
   repeats: 2
   validate_every: 2
   crop: 128

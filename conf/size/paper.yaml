@@ -1,11 +1,11 @@
-# The model and schedule of CEASC's released code.
+# The model and schedule of the dataset's paper.
 width: ${usual.width}
-batch_size: 4
-epochs: 15
-repeats: 5
+batch_size: ${data.paper.batch_size}
+epochs: ${data.paper.epochs}
+repeats: ${data.paper.repeats}
 validate_every: 1
 crop: null
-augment: paper
+augment: ${data.paper.augment}
 adamw_lr: 1.0e-4
 proposals: 1000
 regions: 512

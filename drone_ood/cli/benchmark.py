@@ -1,5 +1,6 @@
 """`drone-ood benchmark`."""
 
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
@@ -7,25 +8,25 @@ import numpy as np
 import torch
 
 from drone_ood.cli.launch import Job
-from drone_ood.cli.stored import settings_with, source_for
-from drone_ood.data.catalog import open_source
-from drone_ood.data.demo import draw_scene
+from drone_ood.cli.stored import settings_with, splits_for
 from drone_ood.data.images import Fit
 from drone_ood.data.loading import scoring_order
+from drone_ood.data.readers.demo import draw_scene
 from drone_ood.data.samples import Batches
-from drone_ood.devices import allows_half, choose_device
+from drone_ood.devices import choose_device
 from drone_ood.errors import choose, require_count, require_number
 from drone_ood.files import write_json
 from drone_ood.inference import calibration
 from drone_ood.inference.checkpoint import Checkpoint
 from drone_ood.inference.profile import STAGES, profile_models
-from drone_ood.models.build import Settings, build_model
+from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.heads.dense import DenseHead
 from drone_ood.reporting.tables import print_table
 from drone_ood.structures import Batch, Record
 
 _UNTRAINED_ACTIVE = 0.1
+_UNTRAINED_CLASSES = 10
 _ROWS = {
     "ms": "latency, median (ms)",
     "p95_ms": "latency, 95th percentile (ms)",
@@ -76,7 +77,8 @@ def _inference(job: Job, device: torch.device) -> dict[str, Any]:
     count = max(size, require_count(settings["images"], "images"))
     seconds = require_number(settings["seconds"], "seconds")
     torch.manual_seed(require_count(settings["seed"], "seed", 0))
-    model, records, fit = _subject(job, count)
+    model, records, settings = _subject(job, count)
+    fit = Fit.of(settings["data"])
 
     start = perf_counter()
     # A short batch is filled with its own images, so that every call does the same amount of work.
@@ -95,25 +97,21 @@ def _inference(job: Job, device: torch.device) -> dict[str, Any]:
         models = {"dense": calibration.dense_twin(model), "sparse": model}
         calibration.set_candidates(models["dense"], probe, calibration.count_candidates(model, probe))
 
-    results = profile_models(models, batches, device, allows_half(settings["trainer"]["precision"]), seconds)
+    results = profile_models(models, batches, settings, seconds)
     shape = batches[0].images.shape
     return results | {"load_ms": load_ms, "input": f"{size} x {shape[3]}x{shape[2]}"}
 
 
-def _subject(job: Job, count: int) -> tuple[Detector, list[Record], Fit]:
+def _subject(job: Job, count: int) -> tuple[Detector, Sequence[Record], dict[str, Any]]:
     """A checkpoint with images spread over its dataset, or an untrained model with generated scenes."""
-    settings: Settings = job.settings
+    settings = job.settings
     if settings["ckpt"] is None:
         fit = Fit(settings["data"]["image_size"])
         scenes = [draw_scene(str(at), np.random.default_rng(at), (fit.long, fit.short)) for at in range(count)]
-        model = build_model(settings, len(open_source(settings["data"]).classes), download=False)
+        model = build_model(settings, _UNTRAINED_CLASSES, download=False)
         calibration.align_masks(model)
-        return model, scenes, fit
+        return model, scenes, settings
     checkpoint = Checkpoint.read(settings["ckpt"])
     settings = settings_with(checkpoint, job)
-    records = source_for(checkpoint, settings).read(settings["data"]["split"])
-    return (
-        checkpoint.build(settings),
-        records[:: max(1, len(records) // count)][:count],
-        Fit(settings["data"]["image_size"]),
-    )
+    records = splits_for(checkpoint, settings).scored
+    return checkpoint.build(settings), records[:: max(1, len(records) // count)][:count], settings

@@ -1,59 +1,78 @@
 """`drone-ood eval`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from drone_ood.cli.launch import Job
-from drone_ood.data.catalog import open_source
-from drone_ood.data.source import Source
+from drone_ood.data.splits import Splits
 from drone_ood.errors import InputError
 from drone_ood.files import write_json
 from drone_ood.metrics.base import Scores
-from drone_ood.metrics.results import no_detections, read_results
+from drone_ood.metrics.results import FORMATS
+from drone_ood.metrics.results.base import ResultFormat, as_detections
 from drone_ood.metrics.scoreboard import Scoreboard
 from drone_ood.reporting import plots
 from drone_ood.reporting.tables import print_scores
-from drone_ood.structures import Detections, Record
+from drone_ood.structures import Detections
 
 log = logging.getLogger(__name__)
+
+Evidence = tuple[Splits, Mapping[int, Detections], Mapping[int, float]]
 
 
 def run(job: Job) -> None:
     """Score a checkpoint or result files, and write `metrics.json`."""
-    settings = job.settings
-    if (settings["ckpt"] is None) == (settings["predictions"] is None):
+    if (job.settings["ckpt"] is None) == (job.settings["predictions"] is None):
         raise InputError("Give one of ckpt=FILE and predictions=PATH.")
     if (job.folder / "config.yaml").exists():
         raise InputError(
             f"run_dir={job.folder} holds a training run, whose scores would be lost. Choose another folder."
         )
-    if settings["ckpt"] is None:
-        split, source = settings["data"]["split"], open_source(settings["data"])
-        if not source.is_labelled(split):
-            raise InputError(f"data.split={split} has no annotations to score against.")
-        records = source.read(split)
-        found = read_results(Path(settings["predictions"]), records, len(source.classes))
-        if not settings["subset"] and (missing := len(records) - len(found)):
-            log.warning("%d images have no results and count as empty. subset=true leaves them out.", missing)
-            found = dict.fromkeys(range(len(records)), no_detections()) | found
-        _score(job.folder, source, records, found, {})
-    else:
-        from drone_ood.cli.run_checkpoint import run_checkpoint  # scoring files need not wait for timm to load
-
-        result = run_checkpoint(job)
-        if result.labelled:
-            _score(job.folder, result.source, result.records, result.found, {"mask/active": result.active})
+    splits, found, active = _from_files(job) if job.settings["ckpt"] is None else _from_checkpoint(job)
+    if splits.is_labelled:
+        scores = score(splits, found, active)
+        write_json(job.folder / "metrics.json", scores.values)
+        plots.save_plots(job.folder / "plots", {"precision_recall": plots.plot_precision_recall(scores.curves)})
+        print_scores(scores.values)
     print(f"The results are in {job.folder}")
 
 
-def _score(
-    folder: Path, source: Source, records: Sequence[Record], found: Mapping[int, Detections], extra: dict[str, float]
-) -> None:
-    board = Scoreboard(source.protocols, records, source.classes)
+def score(splits: Splits, found: Mapping[int, Detections], active: Mapping[int, float]) -> Scores:
+    """Score detections of the scored split by all of its protocols."""
+    board = Scoreboard(splits.source.protocols, splits.scored, splits.source.classes, splits.subsets)
     for image, detections in found.items():
-        board.update(image, detections)
-    scores: Scores = board.finish()
-    write_json(folder / "metrics.json", scores.values | extra)
-    plots.save_plots(folder / "plots", {"precision_recall": plots.plot_precision_recall(scores.curves)})
-    print_scores(scores.values | extra)
+        board.update(image, detections, active.get(image))
+    return board.finish()
+
+
+def _format(splits: Splits) -> ResultFormat:
+    return FORMATS[splits.source.results](splits.scored, splits.source.class_ids)
+
+
+def _from_files(job: Job) -> Evidence:
+    splits = Splits(job.settings, need_images=False)
+    found = _format(splits).read(Path(job.settings["predictions"]))
+    if not splits.is_labelled:
+        raise InputError(f"data.split={splits.data['split']} has no annotations to score against.")
+    if not job.settings["subset"] and (missing := len(splits.scored) - len(found)):
+        log.warning("%d images have no results and count as empty. subset=true leaves them out.", missing)
+        found = dict.fromkeys(range(len(splits.scored)), as_detections([])) | found
+    return splits, found, {}
+
+
+def _from_checkpoint(job: Job) -> Evidence:
+    # Scoring files need not wait for the models' libraries to load.
+    from drone_ood.cli.examples import draw_examples
+    from drone_ood.cli.stored import settings_with, splits_for
+    from drone_ood.inference.checkpoint import Checkpoint
+    from drone_ood.inference.evaluation import detect_split
+    from drone_ood.inference.predictor import Predictor
+
+    checkpoint = Checkpoint.read(job.settings["ckpt"])
+    settings = settings_with(checkpoint, job)
+    splits, predictor = splits_for(checkpoint, settings), Predictor.of(checkpoint.build(settings), settings)
+    found, active = detect_split(predictor, splits.scored, settings)
+    _format(splits).write(job.folder / "results", found)
+    plots.save_plots(job.folder / "plots", draw_examples(predictor, splits))
+    return splits, found, active

@@ -24,7 +24,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 """Inside the package when it is installed, and beside it in a checkout."""
 
-_PATH_KEYS = ("run_dir", "ckpt", "predictions", "data.root")
+_PATH_KEYS = ("run_dir", "ckpt", "init", "predictions", "data.root", "data.domains")
 
 OmegaConf.register_new_resolver("stretched", lambda count, factor: max(1, round(count * factor)), replace=True)
 

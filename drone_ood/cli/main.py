@@ -9,6 +9,7 @@ COMMANDS = {
     "train": "train a detector, then score it and draw what it does",
     "eval": "score a checkpoint (ckpt=FILE) or anyone's result files (predictions=PATH)",
     "benchmark": "time a model beside its dense twin",
+    "inspect": "count, draw and check a dataset",
     "report": "tabulate and plot the jobs of a sweep (SWEEP_DIR)",
 }
 

@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> None:
     rows = group_rows(read_runs(Path(folders[0]).expanduser()))
 
     found = dict.fromkeys(name for row in rows for run in row.runs for name in run.values)
-    scores = [name for name in found if name.endswith(("/AP", "/AP50")) and not name.startswith("domain/")]
+    scores = [name for name in found if name.endswith(("/AP", "/AP50")) and not name.startswith(("domain/", "val/"))]
     columns = dict.fromkeys(scores, 2) | _COSTS
     readable = [[*rows[0].settings, *columns, "runs"], *(_readable(row, columns) for row in rows)]
     header = [*rows[0].settings, *(name + part for name in columns for part in ("", " std")), "runs"]

@@ -1,20 +1,22 @@
 """The settings of a command that starts from a checkpoint."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 from drone_ood.cli.launch import Job
-from drone_ood.data.catalog import open_source
-from drone_ood.data.source import Source
+from drone_ood.data.splits import Splits
 from drone_ood.errors import InputError
 from drone_ood.inference.checkpoint import Checkpoint
 from drone_ood.models.build import MODEL_KEYS
 
 
-def settings_with(checkpoint: Checkpoint, job: Job) -> dict[str, Any]:
-    """The checkpoint's model and data, except for what the user typed. Naming the stored choice changes nothing."""
+def settings_with(
+    checkpoint: Checkpoint, job: Job, keys: Sequence[str] = (*MODEL_KEYS, "data", "shift")
+) -> dict[str, Any]:
+    """The checkpoint's settings for `keys`, except for what the user typed. Retyping a choice changes nothing."""
     stored = checkpoint.settings
-    settings = copy.deepcopy(job.settings | {key: stored[key] for key in (*MODEL_KEYS, "data")})
+    settings = copy.deepcopy(job.settings | {key: stored[key] for key in keys})
     for key in sorted(job.typed, key=len):
         *parents, leaf = key.split(".")
         source, target = job.settings, settings
@@ -24,17 +26,20 @@ def settings_with(checkpoint: Checkpoint, job: Job) -> dict[str, Any]:
             continue
         if not (isinstance(source[leaf], dict) and source[leaf].get("name", True) == target.get(leaf, {}).get("name")):
             target[leaf] = copy.deepcopy(source[leaf])
-    if "data.image_size" not in job.typed:
-        settings["data"]["image_size"] = stored["data"]["image_size"]
+    if "data" in keys and settings["data"]["name"] != stored["data"]["name"]:
+        settings["shift"] = job.settings["shift"]
+        settings["data"] |= {
+            key: stored["data"][key] for key in ("image_size", "tile") if f"data.{key}" not in job.typed
+        }
     return settings
 
 
-def source_for(checkpoint: Checkpoint, settings: dict[str, Any]) -> Source:
+def splits_for(checkpoint: Checkpoint, settings: dict[str, Any]) -> Splits:
     """The dataset in `settings`, which must have the checkpoint's classes."""
-    source = open_source(settings["data"])
-    if source.classes != checkpoint.classes:
+    splits = Splits(settings)
+    if (source := splits.source).classes != checkpoint.classes:
         raise InputError(
             f"{checkpoint.path} detects {', '.join(checkpoint.classes)}, "
             f"but data={settings['data']['name']} has {', '.join(source.classes)}."
         )
-    return source
+    return splits

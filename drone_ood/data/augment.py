@@ -27,8 +27,19 @@ def _paper() -> list[A.BasicTransform | A.BaseCompose]:
     ]
 
 
+def _gentle() -> list[A.BasicTransform | A.BaseCompose]:
+    """No rotation, which loosens boxes and suits only views from straight above."""
+    return [
+        A.HorizontalFlip(p=0.5),
+        A.Affine((0.7, 1.4), (-0.1, 0.1), keep_ratio=True, balanced_scale=True, fill=PADDING, p=0.7),
+        A.RandomBrightnessContrast(0.2, 0.2, p=0.5),
+        A.HueSaturationValue(5, 25, 0, p=0.2),
+    ]
+
+
 RECIPES: dict[str, Callable[[], list[A.BasicTransform | A.BaseCompose]]] = {
     "paper": _paper,
+    "gentle": _gentle,
     "flip": lambda: [A.HorizontalFlip(p=0.5)],
     "none": lambda: [A.NoOp()],
 }

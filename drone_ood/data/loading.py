@@ -52,7 +52,7 @@ def scoring_order(records: Sequence[Record], fit: Fit, batch_size: int) -> list[
     Padding enters the norms' statistics, so this is what keeps scores independent of the batch size.
     """
     shapes = [padded(fit.size(record.size)) for record in records]
-    batches = []
+    batches, batch_size = [], 1 if fit.native else batch_size
     for _, positions in groupby(sorted(range(len(records)), key=shapes.__getitem__), shapes.__getitem__):
         picks = [Pick(position) for position in positions]
         batches += [picks[start : start + batch_size] for start in range(0, len(picks), batch_size)]

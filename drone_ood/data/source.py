@@ -1,19 +1,64 @@
 """What every dataset offers."""
 
-from typing import Protocol
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
 
-from drone_ood.structures import Record
+from drone_ood.data.index import Index
+from drone_ood.data.problems import Problems
+from drone_ood.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
-class Source(Protocol):
+class Source:
     """A dataset on disk or in memory. Reading one never writes to the user's folder."""
 
     classes: tuple[str, ...]
-    protocols: tuple[str, ...]
-    """The ways to score it, with the official one first."""
+    splits: tuple[str, ...]
+    """The labelled splits that it has."""
+    protocols: tuple[str, ...] = ("coco",)
+    """The ways to score it, with the one that ranks checkpoints first."""
+    results = "coco"
+    """The format of its result files."""
 
-    def read(self, split: str) -> list[Record]:
-        """The records of a split, in a fixed order."""
+    @property
+    def class_ids(self) -> Sequence[int]:
+        """What its result files call each class."""
+        return range(len(self.classes))
 
-    def is_labelled(self, split: str) -> bool:
-        """Whether a split comes with annotations."""
+    def read(self, split: str, problems: Problems | None = None) -> Index:
+        """A split, in a fixed order. An image whose file is missing has the path ""."""
+        problems = problems or Problems()
+        index = self.index(split, problems).without_flat_boxes(problems)
+        if not problems.collected:
+            log.info("%s: %d images, %d boxes.", split, len(index), index.object_count())
+        return index
+
+    def index(self, split: str, problems: Problems) -> Index:
+        """Parse a split."""
+        raise NotImplementedError
+
+
+def existing_root(root: str | Path | None, layout: str) -> Path:
+    """`root`, which must exist. `layout` tells the user what belongs there."""
+    if root is None or not Path(root).exists():
+        raise InputError(
+            f"{'data.root=DIR is needed' if root is None else f'data.root={root} does not exist'}. {layout}"
+        )
+    return Path(root)
+
+
+def split_named_in(path: str) -> str | None:
+    """The split that a relative path names, judged by its last such word: `valid` and `val2017` are `val`."""
+    words = re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", path.lower())
+    return words[-1] if words else None
+
+
+def flight_of(name: str) -> str:
+    """A guess at which photos belong together: those in one folder whose names agree up to the first frame number."""
+    folder, stem = os.path.split(re.sub(r"_(jpe?g|png)\.rf\.\w+$", "", name, flags=re.IGNORECASE))
+    prefix = re.match(r"(.*?\d+)[_\- ]+\D*\d", stem)
+    return f"{folder}/{prefix[1] if prefix else stem.rstrip('0123456789')}"

@@ -6,7 +6,7 @@ run's settings as plain containers. The detector's weights are in `state_dict` u
 
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,3 +65,11 @@ class Checkpoint:
                 f"{self.path} holds a different network from the one that these settings describe."
             ) from error
         return model.eval()
+
+    def start_from(self, settings: Settings, classes: Sequence[str]) -> Detector:
+        """The model to fine-tune on `classes`. If they are not its own, the layers that name classes start afresh."""
+        if tuple(classes) == self.classes:
+            return self.build(settings).train()
+        model = build_model(settings, len(classes), download=False)
+        fresh = {name: value for name, value in model.state_dict().items() if name.startswith(model.class_layers)}
+        return replace(self, classes=tuple(classes), weights={**self.weights, **fresh}).build(settings).train()

@@ -1,20 +1,28 @@
 """Images in, boxes out."""
 
 import copy
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from drone_ood.data.samples import stack_images
+from drone_ood.devices import allows_half, choose_device
+from drone_ood.errors import require_count
 from drone_ood.inference.fusion import fuse_backbone
 from drone_ood.inference.graphs import GraphCache
+from drone_ood.inference.tiles import merge_tiles, tile_windows
 from drone_ood.models.backbones.pretrained import Backbone
+from drone_ood.models.build import Settings
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.necks.folded_fpn import FoldedFPN
 from drone_ood.models.necks.fpn import FPN
 from drone_ood.sparse import backend
 from drone_ood.sparse.conv import break_even
-from drone_ood.structures import Batch, Detections
+from drone_ood.structures import SIZE_MULTIPLE, Batch, Detections
+
+_TILE_PIXELS_AT_ONCE = 2**21
 
 
 class Found(NamedTuple):
@@ -48,15 +56,55 @@ def optimise(model: Detector, device: torch.device, half: bool) -> Detector:
 
 
 class Predictor:
-    """Runs a snapshot of `model` on `device`. On CUDA it uses graphs, and half precision unless `half=False`."""
+    """Runs a snapshot of `model` on `device`. On CUDA it uses graphs, and half precision unless `half=False`.
 
-    def __init__(self, model: Detector, device: torch.device, half: bool = True) -> None:
+    With a `tile`, it cuts each image into squares of that side and merges what it finds.
+    """
+
+    def __init__(self, model: Detector, device: torch.device, half: bool = True, tile: int | None = None) -> None:
         self.device, self.half = device, half and device.type == "cuda"
+        self.tile = None if tile is None else require_count(tile, "data.tile", SIZE_MULTIPLE)
         self.model = optimise(model, device, self.half)
         self.graphs = GraphCache(self.model, device) if backend.has_kernels(device) and model.fixed_shapes else None
 
-    @torch.no_grad()
+    @staticmethod
+    def of(model: Detector, settings: Settings, device: torch.device | None = None) -> "Predictor":
+        """The predictor that a command's settings ask for."""
+        trainer = settings["trainer"]
+        return Predictor(
+            model, device or choose_device(trainer), allows_half(trainer["precision"]), settings["data"]["tile"]
+        )
+
     def __call__(self, batch: Batch) -> list[Found]:
+        found = [result for part in self.inputs(batch) for result in self.run(part)]
+        if self.tile is None:
+            return found
+        merged = []
+        for width, height in batch.sizes.int().tolist():
+            windows = tile_windows((width, height), self.tile)
+            parts, found = found[: len(windows)], found[len(windows) :]
+            detections = merge_tiles([part.detections for part in parts], windows, (width, height), self.model.nms_iou)
+            masks = [part.masks for part in parts if part.masks is not None]
+            merged.append(Found(detections, torch.cat(masks, 1) if masks else None))
+        return merged
+
+    def inputs(self, batch: Batch) -> Iterator[Batch]:
+        """What the network is given for `batch`: itself, or a few of its tiles at a time."""
+        if self.tile is None:
+            yield batch
+            return
+        step = max(1, _TILE_PIXELS_AT_ONCE // self.tile**2)
+        for image, (width, height) in zip(batch.images.cpu(), batch.sizes.int().tolist(), strict=True):
+            pixels, windows = image.permute(1, 2, 0).numpy(), tile_windows((width, height), self.tile)
+            for start in range(0, len(windows), step):
+                images, sizes = stack_images(
+                    [pixels[y:low, x:right] for x, y, right, low in windows[start : start + step]]
+                )
+                yield batch._replace(images=images, sizes=sizes, scales=torch.ones_like(sizes))
+
+    @torch.no_grad()
+    def run(self, batch: Batch) -> list[Found]:
+        """One pass of the network, with no tiling."""
         head = self.model.head
         with torch.autocast(self.device.type, enabled=False):
             if self.graphs:

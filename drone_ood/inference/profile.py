@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from drone_ood.devices import choose_device
 from drone_ood.inference.cost import count_gmac
 from drone_ood.inference.graphs import Graph
 from drone_ood.inference.predictor import Predictor
 from drone_ood.inference.timing import peak_megabytes, race
+from drone_ood.models.build import Settings
 from drone_ood.models.detectors.base import Detector
 from drone_ood.structures import Batch
 
@@ -41,10 +43,11 @@ def stage_calls(predictor: Predictor, batch: Batch) -> dict[str, Callable[[], ob
 
 
 def profile_models(
-    models: Mapping[str, Detector], batches: Sequence[Batch], device: torch.device, half: bool, seconds: float
+    models: Mapping[str, Detector], batches: Sequence[Batch], settings: Settings, seconds: float
 ) -> dict[str, float]:
     """Flat results, each under its model's name. Times are for one batch, from bytes in memory to boxes on the CPU."""
-    predictors = {name: Predictor(model, device, half) for name, model in models.items()}
+    predictors = {name: Predictor.of(model, settings) for name, model in models.items()}
+    device = choose_device(settings["trainer"])
     results: dict[str, float] = {}
     for name, predictor in predictors.items():
         results |= {f"{name}/{key}": value for key, value in _costs(models[name], predictor, batches).items()}
@@ -58,26 +61,31 @@ def profile_models(
     stages = {
         f"{name}/{stage}_ms": call
         for name, predictor in predictors.items()
-        for stage, call in stage_calls(predictor, batches[0]).items()
+        for stage, call in stage_calls(predictor, next(predictor.inputs(batches[0]))).items()
     }
     return results | {name: float(np.median(times)) for name, times in race(stages, device, seconds * 0.4, 0).items()}
+
+
+def _gmac(model: Detector, predictor: Predictor, batch: Batch) -> float:
+    return sum(count_gmac(model, part) * len(part.images) for part in predictor.inputs(batch)) / len(batch.images)
 
 
 def quick_cost(model: Detector, predictor: Predictor, batches: Sequence[Batch]) -> dict[str, float]:
     """Operations and speed on a few batches of one image. The median leaves out warm-up and graph capture."""
     times = race({"ms": lambda: [predictor(batch) for batch in batches]}, predictor.device, 0.3, warmup=0)["ms"]
     milliseconds = float(np.median(times)) / len(batches)
-    gmac = float(np.mean([count_gmac(model.to(predictor.device), batch) for batch in batches]))
+    gmac = float(np.mean([_gmac(model.to(predictor.device), predictor, batch) for batch in batches]))
     return {"gmac": gmac, "ms": milliseconds, "fps": 1000 / milliseconds}
 
 
 def _costs(model: Detector, predictor: Predictor, batches: Sequence[Batch]) -> dict[str, float]:
     found = [result for batch in batches for result in predictor(batch)]
-    inputs = batches[0].images.to(predictor.device), batches[0].sizes.to(predictor.device)
+    first = next(predictor.inputs(batches[0]))
+    inputs = first.images.to(predictor.device), first.sizes.to(predictor.device)
     weights = sum(parameter.nbytes for parameter in predictor.model.parameters()) / 1e6
     return {
         "active": float(np.mean([result.active for result in found])),
-        "gmac": float(np.mean([count_gmac(model, batch) for batch in batches])),
+        "gmac": float(np.mean([_gmac(model, predictor, batch) for batch in batches])),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "peak_mb": weights + peak_megabytes(lambda: predictor.model(*inputs), predictor.device),
     }

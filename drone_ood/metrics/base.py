@@ -1,6 +1,6 @@
 """What the protocols share: collecting detections by image, on any number of ranks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,16 +31,21 @@ def named(protocol: str, values: dict[str, float]) -> dict[str, float]:
 
 
 class DetectionMetric(Metric):
-    """Scores the images that it is given detections for. An image given twice counts once."""
+    """Scores the images that it is given detections for. An image given twice counts once.
+
+    Scores repeat under each prefix of `subsets`, for the positions that it lists.
+    """
 
     higher_is_better = True
     full_state_update = False
     rows: list[Tensor]
     images: list[Tensor]
 
-    def __init__(self, records: Sequence[Record], classes: Sequence[str]) -> None:
+    def __init__(
+        self, records: Sequence[Record], classes: Sequence[str], subsets: Mapping[str, np.ndarray] | None = None
+    ) -> None:
         super().__init__()
-        self.records, self.classes = records, classes
+        self.records, self.classes, self.subsets = records, classes, subsets or {}
         self.add_state("rows", [], dist_reduce_fx="cat")
         self.add_state("images", [], dist_reduce_fx="cat")
         self.reset()
@@ -49,17 +54,34 @@ class DetectionMetric(Metric):
         super().reset()
         # A rank that sees no image must still contribute tensors of the same type and width.
         self.rows.append(torch.zeros(0, 6, dtype=torch.float64, device=self.device))
-        self.images.append(torch.zeros(0, 2, dtype=torch.int64, device=self.device))
+        self.images.append(torch.zeros(0, 3, dtype=torch.float64, device=self.device))
 
-    def update(self, image: int, detections: Detections) -> None:
-        """Add the detections of `records[image]`, in its own pixels."""
+    def update(self, image: int, detections: Detections, active: float | None = None) -> None:
+        """Add the detections of `records[image]` in its own pixels, and the share of positions computed for it."""
+        facts = image, len(detections.scores), np.nan if active is None else active
         self.rows.append(torch.column_stack([part.double() for part in detections]).to(self.device))
-        self.images.append(torch.tensor([[image, len(detections.scores)]], device=self.device))
+        self.images.append(torch.tensor([facts], dtype=torch.float64, device=self.device))
 
     def compute(self) -> Scores:
-        images, counts = dim_zero_cat(self.images).cpu().numpy().T
-        found = dict(zip(images, np.split(dim_zero_cat(self.rows).cpu().numpy(), counts.cumsum()), strict=False))
-        return self.score([(self.records[image], found[image]) for image in sorted(found)])
+        images, counts, shares = dim_zero_cat(self.images).cpu().numpy().T
+        rows = np.split(dim_zero_cat(self.rows).cpu().numpy(), counts.cumsum().astype(int))
+        found = dict(zip(images.astype(int).tolist(), zip(rows, shares, strict=False), strict=True))
+
+        def score(chosen: list[int]) -> Scores:
+            scores, active = (
+                self.score([(self.records[at], found[at][0]) for at in chosen]),
+                [found[at][1] for at in chosen],
+            )
+            if chosen and np.isfinite(active).all():
+                scores.values["mask/active"] = float(np.mean(active))
+            return scores
+
+        scores, done = score(sorted(found)), {}
+        for prefix, positions in self.subsets.items():
+            if chosen := tuple(at for at in positions.tolist() if at in found):
+                done[chosen] = done.get(chosen) or score(list(chosen))
+                scores.values.update({f"{prefix}/{name}": value for name, value in done[chosen].values.items()})
+        return scores
 
     def score(self, images: list[tuple[Record, np.ndarray]]) -> Scores:
         """Score each record against its `[n, 6]` rows of box, score and label."""

@@ -3,7 +3,7 @@
 An ignored region is a crowd, of its own class or of every class: a detection that it covers is neither right nor wrong.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
@@ -15,6 +15,9 @@ from drone_ood.structures import ANY_CLASS, Record
 
 class CocoMetric(DetectionMetric):
     """AP over IoU 0.5 to 0.95, by class and by size. A class or size with no objects has no score."""
+
+    caps: ClassVar[dict[str, tuple[int, ...]]] = {"coco": (MAX_DETECTIONS,)}
+    """For each protocol reported, the caps on detections of a class in an image. AP uses the last."""
 
     def score(self, images: list[tuple[Record, np.ndarray]]) -> Scores:
         truths: list[dict[str, Any]] = []
@@ -28,20 +31,27 @@ class CocoMetric(DetectionMetric):
 
         datasets = (self._dataset(len(images), boxes) for boxes in (truths, found))
         evaluation = COCOeval_faster(*datasets, "bbox", print_function=lambda *_: None)
-        evaluation.params.maxDets = [MAX_DETECTIONS]
+        caps = evaluation.params.maxDets = sorted({cap for each in self.caps.values() for cap in each})
         evaluation.evaluate()
         evaluation.accumulate()
-        precision = np.ma.masked_less(evaluation.eval["precision"][..., 0], 0)  # IoU, recall, class, size
-        recall = np.ma.masked_less(evaluation.eval["recall"][..., 0, 0], 0)
+        precisions = np.ma.masked_less(evaluation.eval["precision"], 0)  # IoU, recall, class, size, cap
+        recalls = np.ma.masked_less(evaluation.eval["recall"], 0)  # IoU, class, size, cap
 
-        overall = precision[..., 0]
-        headline = {"AP": overall, "AP50": overall[0], "AP75": overall[5], f"AR{MAX_DETECTIONS}": recall}
-        details = {f"AP_{size}": precision[..., at] for at, size in enumerate(("small", "medium", "large"), 1)}
-        details |= {f"class_AP/{name}": overall[..., at] for at, name in enumerate(self.classes)}
-        values = dict.fromkeys(headline, 0.0)
-        values |= {name: 100 * float(part.mean()) for name, part in (headline | details).items() if part.count()}
-        curves = {name: overall[0, :, at].data for at, name in enumerate(self.classes) if overall[0, :, at].count()}
-        return Scores(named("coco", values), curves)
+        scores = Scores({}, {})
+        for protocol, own in self.caps.items():
+            precision, recall = precisions[..., caps.index(own[-1])], recalls[..., caps.index(own[-1])]
+            overall = precision[..., 0]
+            headline = {"AP": overall, "AP50": overall[0], "AP75": overall[5]}
+            headline |= {f"AR{cap}": recalls[..., 0, caps.index(cap)] for cap in own}
+            details = {f"class_AP/{name}": overall[..., at] for at, name in enumerate(self.classes)}
+            for at, size in enumerate(("small", "medium", "large"), 1):
+                details |= {f"AP_{size}": precision[..., at], f"AR_{size}": recall[..., at]}
+            values = {name: 100 * float(part.mean()) for name, part in (headline | details).items() if part.count()}
+            scores.values.update(named(protocol, dict.fromkeys(headline, 0.0) | values))
+        scores.curves.update(
+            {name: overall[0, :, at].data for at, name in enumerate(self.classes) if overall[0, :, at].count()}
+        )
+        return scores
 
     def _dataset(self, images: int, annotations: list[dict[str, Any]]) -> COCO:
         dataset = COCO(print_function=lambda *_: None)
@@ -52,6 +62,12 @@ class CocoMetric(DetectionMetric):
         }
         dataset.createIndex()
         return dataset
+
+
+class BDD100KMetric(CocoMetric):
+    """BDD100K's protocol is COCO's at 100 detections, so one evaluation gives both."""
+
+    caps: ClassVar[dict[str, tuple[int, ...]]] = {"bdd100k": (1, 10, 100), "coco": (MAX_DETECTIONS,)}
 
 
 def _add(

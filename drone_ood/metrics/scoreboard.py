@@ -1,30 +1,46 @@
-"""All of a dataset's protocols at once."""
+"""All of a dataset's protocols at once, overall and for each domain."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
+import numpy as np
 from torch import nn
 
 from drone_ood.metrics.base import DetectionMetric, Scores
-from drone_ood.metrics.coco import CocoMetric
+from drone_ood.metrics.coco import BDD100KMetric, CocoMetric
+from drone_ood.metrics.uavdt import UAVDTMetric
 from drone_ood.metrics.visdrone import VisDroneMetric
 from drone_ood.structures import Detections, Record
 
-PROTOCOLS: dict[str, type[DetectionMetric]] = {"coco": CocoMetric, "visdrone": VisDroneMetric}
+PROTOCOLS: dict[str, type[DetectionMetric]] = {
+    "coco": CocoMetric,
+    "visdrone": VisDroneMetric,
+    "uavdt": UAVDTMetric,
+    "bdd100k": BDD100KMetric,
+}
 
 
 class Scoreboard(nn.Module):
-    """Scores by every one of `protocols`. The first supplies the curves, and the AP that ranks checkpoints."""
+    """Scores by every one of `protocols`. The first supplies the curves, and the AP that ranks checkpoints.
 
-    def __init__(self, protocols: Sequence[str], records: Sequence[Record], classes: Sequence[str]) -> None:
+    Scores repeat under the prefix of each of `subsets`, and `gap/` is `iid/` less `ood/`.
+    """
+
+    def __init__(
+        self,
+        protocols: Sequence[str],
+        records: Sequence[Record],
+        classes: Sequence[str],
+        subsets: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
         super().__init__()
         self.monitor = f"{protocols[0]}/AP"
-        self.metrics = nn.ModuleList(PROTOCOLS[name](records, classes) for name in protocols)
+        self.metrics = nn.ModuleList(PROTOCOLS[name](records, classes, subsets) for name in protocols)
 
-    def update(self, image: int, detections: Detections) -> None:
-        """Add the detections of `records[image]`."""
+    def update(self, image: int, detections: Detections, active: float | None = None) -> None:
+        """Add the detections of `records[image]`, and the share of positions that were computed for it."""
         for metric in cast("list[DetectionMetric]", self.metrics):
-            metric.update(image, detections)
+            metric.update(image, detections, active)
 
     def finish(self) -> Scores:
         """Score what was added, and start afresh."""
@@ -32,4 +48,7 @@ class Scoreboard(nn.Module):
         for metric in cast("list[DetectionMetric]", self.metrics):
             results.append(metric.compute())
             metric.reset()
-        return Scores({name: value for result in results for name, value in result.values.items()}, results[0].curves)
+        values = {name: value for result in results for name, value in result.values.items()}
+        paired = [name for name in values if f"iid/{name}" in values and f"ood/{name}" in values]
+        gaps = {f"gap/{name}": values[f"iid/{name}"] - values[f"ood/{name}"] for name in paired}
+        return Scores(values | gaps, results[0].curves)

@@ -9,10 +9,10 @@ import numpy as np
 
 from drone_ood.boxes import to_xywh
 from drone_ood.metrics.base import IOU_THRESHOLDS, MAX_DETECTIONS, RECALL_POINTS, DetectionMetric, Scores, named
+from drone_ood.metrics.matching import HIT, best_first, match, precision_envelope
 from drone_ood.structures import ANY_CLASS, Record
 
 _CAPS = (1, 10, 100, MAX_DETECTIONS)
-_HIT, _MISS, _EXCUSED = 1, 0, -1
 
 
 class VisDroneMetric(DetectionMetric):
@@ -29,10 +29,9 @@ class VisDroneMetric(DetectionMetric):
             weights = (counts > 0).sum(0) / (counts > 0).sum()
             for label in np.flatnonzero(weights).tolist():
                 own = np.flatnonzero(rows[:, 5] == label)
-                own = own[np.argsort(-rows[own, 4], kind="stable")]
-                hits, objects, name = outcomes[own] == _HIT, counts[:, label].sum(), self.classes[label]
-                precision = hits.cumsum(0) / np.maximum((outcomes[own] != _EXCUSED).cumsum(0), 1)
-                envelope = np.maximum.accumulate(precision[::-1])[::-1]
+                own = own[best_first(rows[own])]
+                hits, objects, name = outcomes[own] == HIT, counts[:, label].sum(), self.classes[label]
+                envelope = precision_envelope(outcomes[own])
                 ap = (envelope * hits).sum(0) / objects
                 shares = {"AP": ap.mean(), "AP50": ap[0], "AP75": ap[5]}
                 shares |= {f"AR{cap}": hits[ranks[own] < cap].sum(0).mean() / objects for cap in _CAPS}
@@ -55,8 +54,8 @@ def _judge(record: Record, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
         clear = _covered(np.vstack([boxes, rows[:, :4]]), regions, record.size) < 0.5
         rows, clear = rows[clear[len(boxes) :]], clear[: len(boxes)]
         boxes, labels, is_crowd = boxes[clear], labels[clear], is_crowd[clear]
-    rows = rows[np.argsort(-rows[:, 4], kind="stable")[:MAX_DETECTIONS]]
-    return labels, rows, _match(rows, boxes, labels, is_crowd)
+    rows = rows[best_first(rows)[:MAX_DETECTIONS]]
+    return labels, rows, match(rows, boxes, labels, is_crowd, IOU_THRESHOLDS.tolist())
 
 
 def _covered(boxes: np.ndarray, regions: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -74,29 +73,3 @@ def _covered(boxes: np.ndarray, regions: np.ndarray, size: tuple[int, int]) -> n
         spans.append(np.diff(np.clip(edges, low[:, axis, None], high[:, axis, None])))
     area: np.ndarray = ((spans[0] @ (inside[0].T @ inside[1])) * spans[1]).sum(1)
     return area / (boxes[:, 2] * boxes[:, 3])
-
-
-def _match(rows: np.ndarray, boxes: np.ndarray, labels: np.ndarray, is_crowd: np.ndarray) -> np.ndarray:
-    """Greedy matching by score. A real object goes before a crowd, then the best overlap, then the later object."""
-    row, truth = np.nonzero(
-        (rows[:, 5, None] == labels) & (rows[:, 0, None] < boxes[:, 2]) & (rows[:, 2, None] > boxes[:, 0])
-    )
-    found, wanted = rows[row, :4], boxes[truth]
-    shared = (np.minimum(found[:, 2:], wanted[:, 2:]) - np.maximum(found[:, :2], wanted[:, :2])).clip(0).prod(1)
-    found_area, wanted_area = ((pair[:, 2:] - pair[:, :2]).prod(1) for pair in (found, wanted))
-    overlap = shared / np.where(is_crowd[truth], found_area, found_area + wanted_area - shared).clip(1e-12)
-    order = np.lexsort((-truth, -overlap, is_crowd[truth], row))
-
-    outcomes = np.full((len(rows), len(IOU_THRESHOLDS)), _MISS, np.int8)
-    for column, threshold in enumerate(IOU_THRESHOLDS):
-        pairs = order[overlap[order] >= threshold]
-        taken: set[int] = set()
-        matched: dict[int, int] = {}
-        for detection, target, crowd in zip(
-            *(x.tolist() for x in (row[pairs], truth[pairs], is_crowd[truth[pairs]])), strict=True
-        ):
-            if detection not in matched and (crowd or target not in taken):
-                matched[detection] = _EXCUSED if crowd else _HIT
-                taken.add(target)
-        outcomes[list(matched), column] = list(matched.values())
-    return outcomes

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
+from drone_ood.reporting.plots import add_legend
 from drone_ood.structures import Detections
 
 SHOWN_SCORE = 0.3
@@ -19,7 +20,11 @@ def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
     axes.set_axis_off()
 
 
-def draw_detections(images: Sequence[tuple[str, np.ndarray, Detections]], classes: Sequence[str]) -> Figure:
+def draw_detections(
+    images: Sequence[tuple[str, np.ndarray, Detections]],
+    classes: Sequence[str],
+    caption: str = f"Score of {SHOWN_SCORE} or more",
+) -> Figure:
     """A grid of named images with their confident detections, coloured by class."""
     columns = min(len(images), 2)
     rows = -(-len(images) // columns)
@@ -34,8 +39,15 @@ def draw_detections(images: Sequence[tuple[str, np.ndarray, Detections]], classe
                 corner, colour = (left - 0.5, top - 0.5), colours(label % colours.N)
                 axes.add_patch(Rectangle(corner, right - left, bottom - top, fill=False, color=colour, linewidth=1.2))
                 shown.add(label)
-    handles = [Patch(color=colours(label % colours.N), label=classes[label]) for label in sorted(shown)]
-    figure.legend(handles=handles, loc="outside lower center", ncols=10, title=f"Score of {SHOWN_SCORE} or more")
+    handles = [Patch(color=colours(label % colours.N)) for label in sorted(shown)]
+    add_legend(
+        figure,
+        handles,
+        [classes[label] for label in sorted(shown)],
+        loc="outside lower center",
+        ncols=10,
+        title=caption,
+    )
     return figure
 
 

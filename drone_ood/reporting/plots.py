@@ -2,8 +2,9 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -21,6 +22,22 @@ def read_history(path: Path) -> dict[str, Series]:
                     history[name][0].append(int(row["step"]))
                     history[name][1].append(float(value))
     return dict(history)
+
+
+def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str], **placing: Any) -> None:
+    """A legend whose names are shown as they are, whatever their dollar signs and underscores."""
+    for text, name in zip(figure.legend(handles, ["."] * len(names), **placing).get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
+
+
+def plot_box_sizes(sides: Mapping[str, np.ndarray]) -> Figure:
+    """For each split, a histogram of the square root of box area."""
+    figure = Figure((7, 4.5), layout="constrained")
+    axes = figure.add_subplot(xlabel="box side in pixels", ylabel="boxes", xscale="log")
+    for name, values in sides.items():
+        axes.hist(values, np.geomspace(2, 2048, 51).tolist(), histtype="step", label=name)
+    axes.legend()
+    return figure
 
 
 def plot_losses(history: Mapping[str, Series]) -> Figure:
@@ -53,7 +70,7 @@ def plot_precision_recall(curves: Mapping[str, np.ndarray]) -> Figure:
     figure = Figure((7, 4.5), layout="constrained")
     axes = figure.add_subplot(xlabel="recall", ylabel="precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
     lines = [axes.plot(np.linspace(0, 1, len(precision)), precision)[0] for precision in curves.values()]
-    figure.legend(lines, list(curves), loc="outside right upper")
+    add_legend(figure, lines, list(curves), loc="outside right upper", ncols=len(lines) // 20 + 1)
     return figure
 
 
@@ -65,8 +82,7 @@ def plot_accuracy_latency(points: Mapping[str, tuple[float, float, float | None]
         axes.errorbar(latency, value, spread, marker="osD^v"[at // 10 % 5], capsize=3)
         for at, (latency, value, spread) in enumerate(points.values())
     ]
-    for text in figure.legend(marks, list(points), loc="outside right upper").get_texts():
-        text.set_parse_math(False)
+    add_legend(figure, marks, list(points), loc="outside right upper")
     axes.set_xlim(left=0)
     return figure
 

@@ -12,7 +12,7 @@ from drone_ood.errors import InputError
 STATUS_FILE = "status.json"
 COST_FILE = "cost.json"
 
-_CHOICES = ("data", "detector", "backbone", "neck", "head", "mask")
+_CHOICES = ("data", "detector", "backbone", "neck", "head", "mask", "shift")
 
 
 @dataclass(frozen=True)

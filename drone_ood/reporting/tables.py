@@ -6,7 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-_HEADLINE = ("AP", "AP50", "AP75", "AR500", "AP_small", "AP_medium", "AP_large")
+_HEADLINE = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
@@ -20,10 +20,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str | float | Non
 
 
 def print_scores(scores: Mapping[str, float]) -> None:
-    """The headline scores of each protocol, and the active share."""
-    protocols = [name.removesuffix("/AP") for name in scores if name.endswith("/AP") and "class_AP" not in name]
-    columns = [name for name in _HEADLINE if any(f"{protocol}/{name}" in scores for protocol in protocols)]
-    if protocols:
-        print_table(["", *columns], ([row, *(scores.get(f"{row}/{name}") for name in columns)] for row in protocols))
-    if "mask/active" in scores:
-        print(f"The head computed {scores['mask/active']:.1%} of positions.")
+    """The headline scores of each protocol. Under a shift, the first protocol's again for each part and domain."""
+    prefixes = [name.removesuffix("/AP") for name in scores if name.endswith("/AP") and "class_AP" not in name]
+    protocols = [prefix for prefix in prefixes if "/" not in prefix]
+    if not protocols:
+        return
+    rows = protocols + [prefix for prefix in prefixes if prefix.endswith(f"/{protocols[0]}")]
+    columns = [name for name in _HEADLINE if any(f"{row}/{name}" in scores for row in protocols)]
+    shares = [scores.get(f"{row.rpartition('/')[0]}/mask/active".lstrip("/")) for row in rows]
+    cells = (
+        [row, *(scores.get(f"{row}/{name}") for name in columns), None if share is None else f"{share:.1%}"]
+        for row, share in zip(rows, shares, strict=True)
+    )
+    print_table(
+        ["", *(name.replace("AP_", "") for name in columns), "active" if "mask/active" in scores else ""], cells
+    )

@@ -7,10 +7,9 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
-from torchmetrics import MeanMetric
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
 from drone_ood.data.module import DetectionData
-from drone_ood.devices import allows_half
 from drone_ood.inference import checkpoint
 from drone_ood.inference.predictor import Predictor
 from drone_ood.metrics.base import Scores
@@ -27,8 +26,8 @@ class DetectionTask(LightningModule):
     def __init__(self, model: Detector, data: DetectionData, settings: Settings) -> None:
         super().__init__()
         self.model, self.settings, self.classes = model, settings, data.source.classes
-        self.scoreboard = Scoreboard(data.source.protocols, data.val_records, self.classes)
-        self.active = MeanMetric()
+        subsets, self.prefix = ({}, "val/") if data.scores_apart else (data.splits.subsets, "")
+        self.scoreboard = Scoreboard(data.source.protocols, data.val_records or [], self.classes, subsets)
         self.scores: Scores | None = None
         """The result of the last validation."""
         self._predictor: Predictor | None = None
@@ -41,10 +40,19 @@ class DetectionTask(LightningModule):
             self.model.neck.compile()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = build_optimizer(self.model, self.settings["optimizer"])
+        # A GPU has a fast optimizer anyway. On a CPU the fused one saves a tenth of a small model's step.
+        optimizer = build_optimizer(self.parameters(), self.settings["optimizer"], fused=self.device.type == "cpu")
         factor = rate_factor(self.settings["schedule"], self.trainer.estimated_stepping_batches)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        # Lightning's own would refuse a fused optimizer under bfloat16, though nothing is scaled there.
+        clip = clip_grad_value_ if gradient_clip_algorithm == "value" else clip_grad_norm_
+        if gradient_clip_val:
+            clip(optimizer.param_groups[0]["params"], gradient_clip_val)
 
     def training_step(self, batch: Batch) -> Tensor:
         losses = self.model.losses(batch.images, batch.targets)
@@ -82,22 +90,23 @@ class DetectionTask(LightningModule):
             logger.save()
 
     def on_validation_start(self) -> None:
-        self._predictor = Predictor(self.model, self.device, allows_half(self.trainer.precision))
+        self._predictor = Predictor.of(self.model, self.settings, self.device)
 
     def validation_step(self, batch: Batch) -> None:
         assert self._predictor is not None
         for image, found in zip(batch.ids, self._predictor(batch), strict=True):
-            self.scoreboard.update(image, found.detections)
-            self.active.update(found.active)
+            self.scoreboard.update(image, found.detections, found.active)
 
     def on_validation_epoch_end(self) -> None:
         self._predictor = None
         self.scores = self.scoreboard.finish()
-        self.scores.values["mask/active"] = float(self.active.compute())
-        self.active.reset()
         if not self.trainer.sanity_checking:
-            self._publish(self.scores.values)
+            self._publish(self.named(self.scores))
             self.trainer.progress_bar_metrics[self.scoreboard.monitor] = self.scores.values[self.scoreboard.monitor]
+
+    def named(self, scores: Scores) -> dict[str, float]:
+        """Validation scores, under `val/` if they are not the ones to report."""
+        return {self.prefix + name: value for name, value in scores.values.items()}
 
     def on_save_checkpoint(self, content: dict[str, Any]) -> None:
         content[checkpoint.ENTRY] = checkpoint.describe(self.settings, self.classes)

@@ -1,7 +1,7 @@
 """The optimizer and its learning-rate schedule."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -14,14 +14,14 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": torch.opti
 _WARMUP_START = 0.001
 
 
-def build_optimizer(model: nn.Module, settings: Mapping[str, Any]) -> torch.optim.Optimizer:
-    """The named optimizer, over the parameters that are not frozen."""
+def build_optimizer(
+    parameters: Iterable[nn.Parameter], settings: Mapping[str, Any], fused: bool = False
+) -> torch.optim.Optimizer:
+    """The named optimizer, over those of `parameters` that are not frozen."""
     for key in settings.keys() & {"lr", "momentum", "weight_decay"}:
         require_number(settings[key], f"optimizer.{key}")
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    return construct(
-        choose(OPTIMIZERS, settings["name"], "optimizer.name"), "optimizer", settings, trained, foreach=True
-    )
+    kind, trained = choose(OPTIMIZERS, settings["name"], "optimizer.name"), [p for p in parameters if p.requires_grad]
+    return construct(kind, "optimizer", settings, trained, fused=fused or None)
 
 
 def _steps(progress: float, settings: Mapping[str, Any]) -> float:

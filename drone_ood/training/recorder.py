@@ -36,7 +36,7 @@ class Recorder(Callback):
         self.best = scores
         self._save(trainer, "best", weights_only=True)
         if trainer.is_global_zero:
-            write_json(self.folder / "metrics.json", scores.values)
+            write_json(self.folder / "metrics.json", cast("DetectionTask", trainer.lightning_module).named(scores))
 
     def _save(self, trainer: Trainer, name: str, weights_only: bool) -> None:
         trainer.save_checkpoint(self.folder / "checkpoints" / f"{name}.ckpt", weights_only)

@@ -46,6 +46,8 @@ class Detector(nn.Module):
     """A backbone, a neck and a head, whose levels have the given `strides`."""
 
     stride_table: Tensor
+    class_layers: tuple[str, ...] = ("head.towers.0.predictor.",)
+    """The prefixes of the weights whose meaning depends on the classes."""
     fixed_shapes = True
     """Whether inference has no step whose shape depends on the image, and so can replay as a CUDA graph."""
 

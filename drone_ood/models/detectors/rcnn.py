@@ -28,6 +28,7 @@ class FasterRCNN(Detector):
     positive if their IoU reaches `rescue_iou`.
     """
 
+    class_layers: tuple[str, ...] = ("stage.predictor.",)
     fixed_shapes = False
 
     def __init__(

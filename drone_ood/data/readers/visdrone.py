@@ -5,7 +5,6 @@ A split is a folder of `images` and `annotations`. An annotation row is
 and 11 is "others". A score of 0 marks a box that is not to be learnt.
 """
 
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -13,21 +12,22 @@ import numpy as np
 from drone_ood.boxes import to_xyxy
 from drone_ood.data.download import cache_folder, fetch_archive
 from drone_ood.data.images import IMAGE_SUFFIXES, image_size
+from drone_ood.data.index import Index, IndexBuilder
+from drone_ood.data.problems import Problems
+from drone_ood.data.source import Source
 from drone_ood.errors import InputError, choose
-from drone_ood.files import files_by_stem, read_numbers
-from drone_ood.structures import ANY_CLASS, NO_CLASS, Record
-
-log = logging.getLogger(__name__)
+from drone_ood.files import files_by_stem, is_visible, read_numbers
+from drone_ood.structures import ANY_CLASS, NO_CLASS
 
 _FOLDERS = {split: f"VisDrone2019-DET-{split}" for split in ("train", "val", "test-dev", "test-challenge")}
 _LABELS = np.array([ANY_CLASS, *range(10), NO_CLASS])
 _SEARCH_DEPTH = 3
 
 
-class VisDrone:
+class VisDrone(Source):
     """The splits under `root`. With no root, each is downloaded from `url` when it is first read."""
 
-    classes: tuple[str, ...] = (
+    classes = (
         "pedestrian",
         "people",
         "bicycle",
@@ -39,46 +39,38 @@ class VisDrone:
         "bus",
         "motor",
     )
-    protocols: tuple[str, ...] = ("visdrone", "coco")
+    splits = ("train", "val", "test-dev")
+    protocols = ("visdrone", "coco")
+    results = "visdrone"
 
     def __init__(self, root: str | Path | None, url: str = "") -> None:
         self.root, self.url = None if root is None else Path(root), url
 
-    def is_labelled(self, split: str) -> bool:
-        return split != "test-challenge"
-
-    def read(self, split: str) -> list[Record]:
-        folder = self._folder(split)
-        parts = _subfolders(folder)
+    def index(self, split: str, problems: Problems) -> Index:
+        folder = self._folder(split, download=not problems.collected or split != "test-dev")
+        parts, labelled = _subfolders(folder), split in self.splits
         images = files_by_stem(parts["images"], IMAGE_SUFFIXES)
-        if not images:
-            raise InputError(f"{parts['images']} holds no images.")
-        if not self.is_labelled(split):
-            return [_record(image, np.zeros((0, 8))) for image in images.values()]
-        if "annotations" not in parts:
+        if labelled and "annotations" not in parts:
             raise InputError(f"{folder} has no annotations folder.")
-
-        annotations = files_by_stem(parts["annotations"], (".txt",))
-        records, flat = [], 0
+        annotations = files_by_stem(parts["annotations"], (".txt",)) if labelled else {}
+        problems.note(
+            "has no image, so it is left out", (path for stem, path in annotations.items() if stem not in images)
+        )
+        builder = IndexBuilder()
         for stem, image in images.items():
-            if stem not in annotations:
-                raise InputError(f"{image} has no annotation file {parts['annotations'] / image.stem}.txt.")
-            rows = _read_rows(annotations[stem])
-            solid = (rows[:, 2:4] > 0).all(1)
-            flat += len(rows) - solid.sum()
-            records.append(_record(image, rows[solid]))
-        boxes = sum(len(record.boxes) for record in records)
-        dropped = f" Dropped {flat} with no width or height." if flat else ""
-        log.info("VisDrone %s: %d images, %d boxes.%s", split, len(records), boxes, dropped)
-        if unused := [path for stem, path in annotations.items() if stem not in images]:
-            log.warning("%d annotation files have no image and are left out, such as %s.", len(unused), unused[0])
-        return records
+            with problems.guard():
+                if labelled and stem not in annotations:
+                    raise InputError(f"{image} has no annotation file {parts['annotations'] / image.stem}.txt.")
+                rows = _read_rows(annotations[stem]) if labelled else []
+                builder.add(image.stem, image, image_size(image), rows, group=stem.split("_")[0])
+        return builder.finish()
 
-    def _folder(self, split: str) -> Path:
+    def _folder(self, split: str, download: bool) -> Path:
         name, root = choose(_FOLDERS, split, "data.split"), self.root
         if root is None:
             root = cache_folder() / "visdrone" / name
-            fetch_archive(f"{self.url}/{name}.zip", root)
+            if download:
+                fetch_archive(f"{self.url}/{name}.zip", root)
         if not root.is_dir():
             raise InputError(f"data.root={root} is not a folder.")
         # Archives get unpacked inside folders of their own name, and `root` may be the split itself.
@@ -96,9 +88,7 @@ class VisDrone:
 
 def _subfolders(folder: Path) -> dict[str, Path]:
     try:
-        return {
-            p.name.lower(): p for p in sorted(folder.iterdir()) if p.is_dir() and not p.name.startswith((".", "__"))
-        }
+        return {p.name.lower(): p for p in sorted(folder.iterdir()) if p.is_dir() and is_visible(p.name)}
     except PermissionError:
         return {}
 
@@ -108,10 +98,5 @@ def _read_rows(path: Path) -> np.ndarray:
     category = table.values[:, 5]
     table.refuse((category < 0) | (category > 11) | (category % 1 != 0), "the category must be 0 to 11")
     table.refuse(table.values[:, 2:4].min(1) < 0, "the width or height is negative")
-    return table.values
-
-
-def _record(image: Path, rows: np.ndarray) -> Record:
-    boxes, labels = to_xyxy(rows[:, :4]).astype(np.float32), _LABELS[rows[:, 5].astype(int)]
-    learnt = (labels >= 0) & (rows[:, 4] != 0)
-    return Record(image.stem, image, image_size(image), boxes[learnt], labels[learnt], boxes[~learnt], labels[~learnt])
+    labels = _LABELS[category.astype(int)]
+    return np.column_stack([to_xyxy(table.values[:, :4]), labels, (labels >= 0) & (table.values[:, 4] != 0)])

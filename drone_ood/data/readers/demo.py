@@ -5,6 +5,9 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 
+from drone_ood.data.index import Index, IndexBuilder
+from drone_ood.data.problems import Problems
+from drone_ood.data.source import Source
 from drone_ood.errors import InputError, choose, require_count
 from drone_ood.structures import Record
 
@@ -21,24 +24,24 @@ _OBJECTS = {  # length, breadth, body colour
 }
 
 
-class DemoScenes:
+class DemoScenes(Source):
     """The same scenes on every run. `scenes` says how many each split has."""
 
-    classes: tuple[str, ...] = tuple(_OBJECTS)
-    protocols: tuple[str, ...] = ("coco",)
+    classes = tuple(_OBJECTS)
+    splits = tuple(_SPLIT_SEEDS)
 
     def __init__(self, scenes: Mapping[str, int], root: str | None = None) -> None:
         if root is not None:
-            raise InputError(f"data.root={root} was given for the demo scenes. Name its format too: data=visdrone.")
+            raise InputError(f"data.root={root} was given for the demo scenes. Name its format too, as in data=yolo.")
         self.scenes = scenes
 
-    def is_labelled(self, split: str) -> bool:
-        return True
-
-    def read(self, split: str) -> list[Record]:
-        seed = choose(_SPLIT_SEEDS, split, "data.split")
-        count = require_count(self.scenes[split], f"data.scenes.{split}")
-        return [draw_scene(f"{split}_{index:04d}", np.random.default_rng([seed, index])) for index in range(count)]
+    def index(self, split: str, problems: Problems) -> Index:
+        seed, builder = choose(_SPLIT_SEEDS, split, "data.split"), IndexBuilder()
+        for at in range(require_count(self.scenes[split], f"data.scenes.{split}")):
+            scene = draw_scene(f"{split}_{at:04d}", np.random.default_rng([seed, at]))
+            rows = np.column_stack([scene.boxes, scene.labels, np.ones(len(scene.labels))])
+            builder.add(scene.name, scene.image, scene.size, rows, scene.name, {"time": scene.domain})
+        return builder.finish()
 
 
 def draw_scene(name: str, random: np.random.Generator, size: tuple[int, int] = SCENE_SIZE) -> Record:

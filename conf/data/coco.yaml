@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /size: finetune
+
+data:
+  name: coco
+  image_size: [1333, 800] # long and short side

@@ -1,0 +1,5 @@
+defaults:
+  - none
+  - _self_
+
+name: weather_iid

@@ -1,0 +1,136 @@
+"""Which images train a model, which choose its checkpoint, and which give its scores.
+
+A checkpoint is chosen on the dataset's own validation split only when there is no shift. Under a shift it is chosen on
+groups held out of the source domains' training images, so no target image takes part in either.
+"""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from drone_ood.data.catalog import open_source
+from drone_ood.data.domains import CSV_ATTRIBUTE, Shift, choose_shift, with_domains
+from drone_ood.data.index import Index
+from drone_ood.data.problems import Problems
+from drone_ood.errors import InputError, require_number
+
+log = logging.getLogger(__name__)
+
+
+def hold_out(index: Index, share: float) -> np.ndarray:
+    """A mask of whole groups near `share` of the images, the same for any seed. It is empty if there is one group."""
+    names, members, sizes = np.unique(index.columns["group"], return_inverse=True, return_counts=True)
+    wanted, taken, chosen = share * len(index), 0, []
+    order = sorted(range(len(names)), key=lambda at: hashlib.sha256(names[at].encode()).digest())
+    for group in order:
+        if abs(taken + sizes[group] - wanted) < abs(taken - wanted) and taken + sizes[group] < len(index):
+            chosen.append(group)
+            taken += sizes[group]
+    if not chosen and share and len(names) > 1:
+        chosen = [min(order, key=lambda group: sizes[group])]
+    return np.isin(members, chosen)
+
+
+class Splits:
+    """The parts of a dataset, each read when it is first needed. With `need_images`, missing files are left out."""
+
+    def __init__(self, settings: Mapping[str, Any], need_images: bool = True, problems: Problems | None = None) -> None:
+        self.data, self._shift = settings["data"], settings["shift"]
+        self.source, self.need_images, self.problems = open_source(self.data), need_images, problems or Problems()
+        self.holdout = require_number(self.data["holdout"], "data.holdout", 0, 0.9)
+        self._read: dict[str, Index] = {}
+        self.makes_val = self.data["split"] == "val" and "val" not in self.source.splits
+        self.is_labelled = self.makes_val or self.data["split"] in self.source.splits
+
+    def whole(self, split: str) -> Index:
+        """A split before any shift. A dataset without `val` gives part of its `train` for it."""
+        if not self.makes_val or split not in ("train", "val"):
+            return self._own(split)
+        index = self._own("train")
+        held = hold_out(index, self.holdout)
+        if not held.any():  # one flight: its last frames are the least like the rest
+            held[index.columns["name"].argsort()[len(index) - max(1, round(self.holdout * len(index))) :]] = True
+        if held.all():
+            raise InputError("One image is too few to make both a train and a val split from.")
+        return index.take(held if split == "val" else ~held)
+
+    def _own(self, split: str) -> Index:
+        if split not in self._read:
+            index = self.source.read(split, self.problems)
+            if not len(index) and not self.problems.collected:
+                raise InputError(f"The {split} split of data.root={self.data['root']} lists no images.")
+            if self.need_images and index.columns["image"].dtype != object:
+                missing = index.columns["image"] == ""
+                if missing.all():
+                    raise InputError(f"data.root={self.data['root']} has no {split} images, such as {index[0].name}.")
+                self.problems.note("has no image file, so it is left out", index.columns["name"][missing])
+                index = index.take(~missing)
+            if self.data["domains"] is not None and len(index):
+                index = with_domains(index, Path(self.data["domains"]), self.problems)
+            self._read[split] = index
+        return self._read[split]
+
+    @cached_property
+    def shift(self) -> Shift | None:
+        """The shift in force. The train split is read for it only if the scored one lacks a domain that it names."""
+        try:
+            return choose_shift(self._shift, self.data, [self.whole(self.data["split"])])
+        except InputError:
+            if "train" not in self.source.splits:
+                raise
+        return choose_shift(self._shift, self.data, [self.whole(self.data["split"]), self.whole("train")])
+
+    def _with_domain(self, index: Index) -> Index:
+        """Set each image's domain, from the shift's attribute, the user's file or the dataset's first attribute."""
+        attributes = index.attributes
+        attribute = self.shift.attribute if self.shift else CSV_ATTRIBUTE if CSV_ATTRIBUTE in attributes else None
+        return index.with_column(
+            "domain", attributes.get(attribute or next(iter(attributes), ""), index.columns["domain"])
+        )
+
+    def _within(self, split: str, domains: tuple[str, ...]) -> Index:
+        index = self._with_domain(self.whole(split))
+        kept = index.take(np.isin(index.columns["domain"], domains))
+        if not len(kept):
+            raise InputError(f"No image of the {split} split is in {', '.join(domains)}.")
+        return kept
+
+    @cached_property
+    def scored(self) -> Index:
+        """The images that the reported scores come from."""
+        if self.shift is None:
+            return self._with_domain(self.whole(self.data["split"]))
+        self._within(self.data["split"], self.shift.target)
+        return self._within(self.data["split"], (*self.shift.source, *self.shift.target))
+
+    @cached_property
+    def subsets(self) -> dict[str, np.ndarray]:
+        """The positions in `scored` whose scores repeat under each prefix."""
+        if self.shift is None and self.data["domains"] is None:
+            return {}
+        domains = self.scored.columns["domain"]
+        sides = {"iid": self.shift.source, "ood": self.shift.target} if self.shift else {}
+        parts = sides | {f"domain/{name}": (name,) for name in np.unique(domains)}
+        return {
+            prefix: found for prefix, names in parts.items() if len(found := np.flatnonzero(np.isin(domains, names)))
+        }
+
+    @cached_property
+    def for_training(self) -> tuple[Index, Index | None]:
+        """The images to train on, and those that choose the checkpoint. With none of those, the last one is kept."""
+        if self.data["split"] == "train":
+            raise InputError("data.split=train would score the model on its own training images.")
+        train = self._within("train", self.shift.source) if self.shift else self._with_domain(self.whole("train"))
+        if self.shift is None and self.data["split"] == "val":
+            return train, self.scored
+        if self.shift is None and "val" in self.source.splits:
+            return train, self.whole("val")
+        held = hold_out(train, self.holdout if self.shift else 0)
+        chooser = f"{held.sum()} held-out ones choose the checkpoint" if held.any() else "the last checkpoint is kept"
+        log.info("Training on %d images; %s.", len(train) - held.sum(), chooser)
+        return train.take(~held), train.take(held) if held.any() else None

@@ -1,0 +1,74 @@
+"""Detecting in a large photo tile by tile, at its own resolution."""
+
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from drone_ood.boxes import paired_iou
+from drone_ood.structures import Detections
+
+_OVERLAP = 0.2
+_AGREEMENT = 0.5
+_EDGE = 2.0
+"""A box this close to a tile's inner edge may have been cut by it."""
+
+
+def tile_windows(size: tuple[int, int], tile: int) -> list[tuple[int, int, int, int]]:
+    """Equal windows that cover an image and overlap by at least a fifth."""
+    spans = []
+    for length in size:
+        side = min(tile, length)
+        count = 1 + int(np.ceil((length - side) / (side * (1 - _OVERLAP))))
+        spans.append(
+            [(start, start + side) for start in np.linspace(0, length - side, count).round().astype(int).tolist()]
+        )
+    return [(left, top, right, bottom) for (top, bottom), (left, right) in product(spans[1], spans[0])]
+
+
+def merge_tiles(
+    parts: list[Detections], windows: list[tuple[int, int, int, int]], size: tuple[int, int], iou: float
+) -> Detections:
+    """Join each window's detections in the image's pixels, best first.
+
+    A box that a tile cut is dropped if another tile saw the object whole. Otherwise it is joined with its other pieces.
+    """
+    frames = torch.tensor(windows).repeat_interleave(torch.tensor([len(part.scores) for part in parts]), 0)
+    boxes, scores, labels = (torch.cat(each) for each in zip(*parts, strict=True))
+    boxes = boxes + frames[:, :2].repeat(1, 2)
+    cut = (((boxes - frames).abs() < _EDGE) & (frames != torch.tensor([0, 0, *size]))).any(1)
+
+    objects = torch.arange(len(boxes))
+    for piece in cut.nonzero()[:, 0].tolist():
+        for partner in _same_object(piece, boxes, frames, labels):
+            objects[objects == objects[partner]] = int(objects[piece])
+    seen_whole = torch.zeros_like(cut).index_fill_(0, objects[~cut], True)[objects]
+    corners = objects[:, None].expand(-1, 2)
+    hulls = [
+        part.scatter_reduce(0, corners, part, how)[objects]
+        for part, how in zip(boxes.split(2, 1), ("amin", "amax"), strict=True)
+    ]
+    best = scores.scatter_reduce(0, objects, scores, "amax")[objects]
+    boxes = torch.where(seen_whole[:, None], boxes, torch.cat(hulls, 1))
+    # The best whole box inherits its pieces' score, so that a doubtful view does not hide a confident one.
+    whole = scores.masked_fill(cut, 0)
+    scores = torch.where(whole == whole.scatter_reduce(0, objects, whole, "amax")[objects], best, scores)
+    kept = (~(cut & seen_whole)).nonzero()[:, 0]
+    order = kept[batched_nms(boxes[kept], scores[kept], labels[kept], iou)]
+    return Detections(boxes[order], scores[order], labels[order])
+
+
+def _same_object(piece: int, boxes: Tensor, frames: Tensor, labels: Tensor) -> list[int]:
+    """The best match of a box in each other tile, judged on the ground that both tiles see."""
+    box, frame = boxes[piece], frames[piece]
+    touching = ((boxes[:, :2] < box[2:]) & (boxes[:, 2:] > box[:2])).all(1)
+    near = (touching & (labels == labels[piece]) & (frames != frame).any(1)).nonzero()[:, 0]
+    low, high = (
+        torch.maximum(frames[near, :2], frame[:2]).repeat(1, 2),
+        torch.minimum(frames[near, 2:], frame[2:]).repeat(1, 2),
+    )
+    agreement = paired_iou(boxes[near].clamp(low, high), box.clamp(low, high))
+    ranked = near[agreement.argsort()][int((agreement <= _AGREEMENT).sum()) :].tolist()
+    return list({tuple(frames[other].tolist()): other for other in ranked}.values())

@@ -1,0 +1,48 @@
+"""Greedy matching of detections to objects, and the area under a precision curve, as the MATLAB toolkits do them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+HIT, MISS, EXCUSED = 1, 0, -1
+
+
+def match(
+    rows: np.ndarray, boxes: np.ndarray, labels: np.ndarray, is_crowd: np.ndarray, thresholds: Sequence[float]
+) -> np.ndarray:
+    """`[detections, thresholds]` outcomes for rows of box, score and label, best first.
+
+    A real object goes before a crowd, then the best overlap, then the later object.
+    """
+    near = (rows[:, 5, None] == labels) & (rows[:, 0, None] < boxes[:, 2]) & (rows[:, 2, None] > boxes[:, 0])
+    row, truth = np.nonzero(near)
+    found, wanted = rows[row, :4], boxes[truth]
+    shared = (np.minimum(found[:, 2:], wanted[:, 2:]) - np.maximum(found[:, :2], wanted[:, :2])).clip(0).prod(1)
+    found_area, wanted_area = ((pair[:, 2:] - pair[:, :2]).prod(1) for pair in (found, wanted))
+    overlap = shared / np.where(is_crowd[truth], found_area, found_area + wanted_area - shared).clip(1e-12)
+    order = np.lexsort((-truth, -overlap, is_crowd[truth], row))
+
+    outcomes = np.full((len(rows), len(thresholds)), MISS, np.int8)
+    for column, threshold in enumerate(thresholds):
+        pairs = order[overlap[order] >= threshold]
+        taken: set[int] = set()
+        matched: dict[int, int] = {}
+        for detection, target, crowd in zip(
+            row[pairs].tolist(), truth[pairs].tolist(), is_crowd[truth[pairs]].tolist(), strict=True
+        ):
+            if detection not in matched and (crowd or target not in taken):
+                matched[detection] = EXCUSED if crowd else HIT
+                taken.add(target)
+        outcomes[list(matched), column] = list(matched.values())
+    return outcomes
+
+
+def precision_envelope(outcomes: np.ndarray) -> np.ndarray:
+    """For outcomes in order of score, the best precision at each detection's recall or beyond."""
+    precision = (outcomes == HIT).cumsum(0) / np.maximum((outcomes != EXCUSED).cumsum(0), 1)
+    return np.maximum.accumulate(precision[::-1])[::-1]
+
+
+def best_first(rows: np.ndarray) -> np.ndarray:
+    """The order of detections by falling score. Equal scores keep their order."""
+    return np.argsort(-rows[:, 4], kind="stable")
