@@ -12,6 +12,8 @@ defaults:
   - size: paper
   - data: demo
   - shift: none
+  - ood: erm
+  - task: detect
   - logger: wandb
   - experiment: null
   - row: null
@@ -21,6 +23,10 @@ defaults:
 seed: 0
 run_dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
 width: ${size.width} # channels of the neck and the head
+resume: null # a run folder to carry on in
+genotype: null # for task=retrain
+average: 0.0 # decay of a moving average of the weights, such as 0.999; 0 is none
+checkpoint_minutes: 15 # besides one at the end of each epoch
 init: null # a checkpoint to fine-tune; its network replaces the default one
 stretch: 1.0 # multiplies the number of epochs
 compile: false # torch.compile the backbone and neck for training
@@ -28,6 +34,15 @@ compile: false # torch.compile the backbone and neck for training
 loss:
   alpha: 1.0 # weight of L_norm
   beta: 10.0 # weight of the mask's loss
+  lambda_ctx: 1.0 # weight of feat_orth's domain classifier
+  lambda_p: 1.0 # weight of feat_orth's penalty
+
+search:
+  lr: ${size.search.lr} # of the architecture's Adam
+  weight_decay: 1.0e-3
+  tolerance: ${size.search.tolerance} # a node settles when its z moves no more than this in an epoch
+  min_epochs: ${stretched:${trainer.max_epochs},0.25}
+  optimizer: { name: sgd, lr: 0.025, momentum: 0.9, weight_decay: 3.0e-4 } # of the weights
 
 data:
   root: null

@@ -47,6 +47,12 @@ class Targets(NamedTuple):
     ignored: Tensor
     ignored_owners: Tensor
 
+    def of_images(self, chosen: Tensor) -> "Targets":
+        """The targets of the images where the `[batch]` mask is true."""
+        boxes, regions, places = chosen[self.owners], chosen[self.ignored_owners], chosen.cumsum(0) - 1
+        own = self.boxes[boxes], self.labels[boxes], places[self.owners[boxes]]
+        return Targets(*own, self.ignored[regions], places[self.ignored_owners[regions]])
+
     def spans(self, batch: int) -> list[tuple[int, int]]:
         """Where each image's boxes start and end."""
         return list(pairwise(accumulate(self.owners.bincount(minlength=batch).tolist(), initial=0)))

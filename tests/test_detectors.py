@@ -71,7 +71,7 @@ def test_rpn_losses_equal_torchvisions(monkeypatch):
 
 
 def test_second_stage_targets_and_losses_equal_torchvisions():
-    targets, stage = random_targets([6, 3], (100, 100)), roi.RoIStage(8, 16, 3, (0.1, 0.1, 0.2, 0.2))
+    targets, stage = random_targets([6, 3], (100, 100)), roi.RoIStage(8, 16, 3, roi.StageRecipe(0.5, (0.1, 0.2)))
     proposals = [random_targets([300], (100, 100)).boxes for _ in range(2)]
     regions = roi.choose_regions(proposals, targets, 0.5, 10**4)
     theirs = roi_heads.RoIHeads(None, None, None, 0.5, 0.5, 10**4, 0.25, None, 0.05, 0.5, 100)
@@ -85,7 +85,7 @@ def test_second_stage_targets_and_losses_equal_torchvisions():
     logits, raw = outputs(regions.boxes)
     got = stage.losses(logits, raw.view(-1, 4, 4), regions, targets, beta=1 / 9)
     assert (regions.owners >= 0).sum() > 12
-    torch.testing.assert_close(got, roi_heads.fastrcnn_loss(*outputs(torch.cat(boxes)), labels, offsets))
+    torch.testing.assert_close(tuple(got), roi_heads.fastrcnn_loss(*outputs(torch.cat(boxes)), labels, offsets))
 
 
 def test_sampling_keeps_its_size_and_balance():

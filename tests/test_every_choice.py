@@ -38,7 +38,9 @@ def test_every_variant_trains_saves_loads_and_predicts(tmp_path, choice):
         sum(model.losses(batch.images.to(DEVICE), targets).terms.values()).backward()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
     build_optimizer(model.parameters(), chosen["optimizer"] | {"lr": 1e-5}).step()
-    torch.save({ENTRY: describe(chosen, "abc"), "state_dict": model.state_dict()}, tmp_path / "model.ckpt")
+    torch.save(
+        {ENTRY: describe(chosen, "abc"), "state_dict": model.state_dict(prefix="model.")}, tmp_path / "model.ckpt"
+    )
     before, after = (
         Predictor(each, DEVICE)(batch) for each in (model, Checkpoint.read(tmp_path / "model.ckpt").build())
     )

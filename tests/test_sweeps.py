@@ -49,7 +49,9 @@ def test_a_failed_job_loses_no_others_and_each_has_its_own_wandb_run(tmp_path, m
 
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setattr(wandb.Run, "finish", record)
-    monkeypatch.setattr(DetectionTask, "training_step", lambda s, b: 1 / 0 if s.settings["seed"] == 1 else step(s, b))
+    monkeypatch.setattr(
+        DetectionTask, "training_step", lambda s, b, i: 1 / 0 if s.settings["seed"] == 1 else step(s, b, i)
+    )
     gc.collect()
     models = sum(type(x).__name__ == "GFL" for x in gc.get_objects())
     message = refusal("train", "-m", "seed=0,1,2", *QUICK[:4], "logger=wandb", f"run_dir={tmp_path / 'sweep'}")
@@ -83,9 +85,9 @@ def test_mean_and_spread_over_seeds(tmp_path):
             (tmp_path / str(job) / f"{name}.json").write_text(json.dumps(content))
     run("report", tmp_path, f"run_dir={tmp_path / 'out'}")
     assert (tmp_path / "out/report.md").read_text(encoding="utf-8").splitlines()[2:] == [
-        "| 0.1 | 12.00 ± 2.83 |  | 2.0 ± 0.0 |  | 2 |",
-        "| 0.2 | 7.00 |  | 2.0 |  | 1 |",
-        "| 0.3 |  |  |  |  | 1 failed |",
+        "| 0.1 | 12.00 ± 2.83 |  | 2.0 ± 0.0 |  |  | 2 |",
+        "| 0.2 | 7.00 |  | 2.0 |  |  | 1 |",
+        "| 0.3 |  |  |  |  |  | 1 failed |",
     ]
     assert "holds no runs" in refusal("report", tmp_path / "out")
 

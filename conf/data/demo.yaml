@@ -8,5 +8,6 @@ data:
   scenes:
     train: 512
     val: 64
+  bias: 0.0 # how strongly the light gives the class away in training, and only there
   shifts:
     time: { source: [day, dusk], target: [night] }

@@ -12,7 +12,8 @@ detector:
   hidden: ${size.hidden}
   box_beta: 0.0 # of the smooth L1 losses; 0 is L1
 
-usual: # what this detector has in the paper; `width` and `neck` read it
+usual: # what this detector has in the paper; `width`, `head` and `neck` read it
   width: 256
+  depth: 4
   strides: [4, 8, 16, 32, 64]
   extras: pool

@@ -6,7 +6,8 @@ detector:
   nms_iou: 0.5
   max_detections: 500
 
-usual: # what this detector has in the paper; `width` and `neck` read it
+usual: # what this detector has in the paper; `width`, `head` and `neck` read it
   width: 512
+  depth: 4
   strides: [8, 16, 32, 64, 128]
   extras: input

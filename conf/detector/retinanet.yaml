@@ -7,7 +7,8 @@ detector:
   max_detections: 500
   anchor_side: 4.0 # of the smallest anchors, in strides
 
-usual: # what this detector has in the paper; `width` and `neck` read it
+usual: # what this detector has in the paper; `width`, `head` and `neck` read it
   width: 512
+  depth: 4
   strides: [8, 16, 32, 64, 128]
   extras: input

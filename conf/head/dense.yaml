@@ -1,4 +1,4 @@
 name: dense
-depth: 4
+depth: ${usual.depth}
 norm: auto # gn, none, or auto for whichever the detector has in the paper
 conv: full # full or separable

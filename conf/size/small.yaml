@@ -16,3 +16,12 @@ size:
   proposals: 500
   regions: 128
   hidden: 256
+  search:
+    lr: 3.0e-3
+    tolerance: 1.0e-2
+    cells:
+      width: 32
+      nodes: 2
+      window: 4
+      swin_light: { width: 16, depth: 1, heads: 1 }
+      swin_heavy: { width: 32, depth: 2, heads: 2 }

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
+from drone_ood.cli.fitting import prepare
 from drone_ood.cli.launch import Job
 from drone_ood.cli.stored import settings_with
-from drone_ood.cli.train import prepare
 from drone_ood.data.samples import Batches, Pick
 from drone_ood.errors import require_count
 from drone_ood.inference import calibration

@@ -7,11 +7,14 @@ from drone_ood.data.images import Fit, read_pixels
 from drone_ood.data.samples import Batches, Pick
 from drone_ood.data.splits import Splits
 from drone_ood.inference.predictor import Predictor
+from drone_ood.models.detectors.base import Detector
 from drone_ood.models.heads.ceasc import CEASCHead
 from drone_ood.reporting.pictures import draw_detections, draw_masks, draw_similarity
+from drone_ood.reporting.plots import plot_embedding
 from drone_ood.structures import Batch
 
 _EXAMPLES = 4
+_EMBEDDED = 32
 
 
 def example_batches(splits: Splits) -> list[Batch]:
@@ -40,3 +43,18 @@ def draw_examples(predictor: Predictor, splits: Splits) -> dict[str, Figure]:
         finest = model.pyramid(busiest.images[:1].to(predictor.device))[0]
         figures["similarity"] = draw_similarity(model.head.similarity(finest)[:, 0].float().cpu().numpy())
     return figures
+
+
+def draw_features(model: Detector, splits: Splits) -> dict[str, Figure]:
+    """A t-SNE of object features from images spread over the scored split, by class and by domain."""
+    from drone_ood.data.augment import Augment
+    from drone_ood.training.features import embed_features
+
+    index = splits.scored
+    crop = splits.data["tile"] and Augment("none", splits.data["tile"])
+    batches = Batches(index, Fit.of(splits.data), crop)
+    found = embed_features(model, (batches[[Pick(at)]] for at in range(0, len(index), -(-len(index) // _EMBEDDED))))
+    if found is None:
+        return {}
+    names = {"class": np.array(splits.source.classes)[found.labels], "domain": index.columns["domain"][found.images]}
+    return {"features": plot_embedding(found.points, names)}

@@ -6,11 +6,14 @@ import logging
 import os
 import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
@@ -18,13 +21,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from drone_ood.cli.run_folder import SETTINGS_FILE, overlay, refuse_used, stored_settings
 from drone_ood.errors import InputError
+from drone_ood.files import replacing
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 """Inside the package when it is installed, and beside it in a checkout."""
 
-_PATH_KEYS = ("run_dir", "ckpt", "init", "predictions", "data.root", "data.domains")
+_PATH_KEYS = ("run_dir", "ckpt", "init", "resume", "genotype", "source", "predictions", "data.root", "data.domains")
 
 OmegaConf.register_new_resolver("stretched", lambda count, factor: max(1, round(count * factor)), replace=True)
 
@@ -42,6 +47,32 @@ class Job:
     """The name of the multirun that it belongs to."""
     label: str
     """The settings that set it apart from the other jobs of its multirun."""
+
+    @property
+    def is_first_rank(self) -> bool:
+        """Whether this process is the one that writes the folder."""
+        return all(os.environ.get(name, "0") == "0" for name in ("RANK", "SLURM_PROCID", "NODE_RANK"))
+
+    def over(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """`stored` settings, except for what the user typed."""
+        return overlay(
+            stored, self.settings, self.typed, yaml.safe_load((CONF / "data/visdrone.yaml").read_bytes())["url"]
+        )
+
+    def save_settings(self, settings: Mapping[str, Any]) -> None:
+        """Write `config.yaml`."""
+        if self.is_first_rank:
+            with replacing(self.folder / SETTINGS_FILE) as partial:
+                partial.write_text(
+                    yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True), encoding="utf-8"
+                )
+
+
+def configure_logging(is_first_rank: bool = True) -> None:
+    """Send this package's messages to standard output, from one rank only."""
+    log = logging.getLogger("drone_ood")
+    log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
+    log.setLevel(logging.INFO if is_first_rank else logging.ERROR)
 
 
 def launch(command: str) -> None:
@@ -74,11 +105,7 @@ def quote_path(argument: str, sweep: bool = False) -> str:
 
 
 def _run(command: str, config: DictConfig, arguments: list[str]) -> Any:
-    handler = logging.StreamHandler(sys.stdout)
-    log = logging.getLogger("drone_ood")
-    log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO)
-
+    configure_logging()
     state = HydraConfig.get()
     config.run_dir = state.runtime.output_dir
     for key in _PATH_KEYS:
@@ -93,11 +120,22 @@ def _run(command: str, config: DictConfig, arguments: list[str]) -> Any:
     folder = Path(settings["run_dir"])
     sweep = folder.parent.name if state.mode == RunMode.MULTIRUN else None
     job = Job(settings, folder, [override.key_or_group for override in own], sweep, label)
+    is_new_run = command == "train" and settings["resume"] is None and sweep is None
+    if is_new_run:
+        refuse_used(folder)
+        job.save_settings(settings)  # before the slow imports, so that a run killed during them can be resumed
+    elif command == "train" and settings["resume"] is not None:
+        place = Path(settings["resume"])
+        job = replace(job, folder=place, settings=job.over(stored_settings(place)) | {"run_dir": str(place)})
     try:
         return importlib.import_module(f"drone_ood.cli.{command}").run(job)
+    except InputError:
+        if is_new_run and os.listdir(folder) == [SETTINGS_FILE]:
+            (folder / SETTINGS_FILE).unlink()
+        raise
     finally:
-        if not any(job.folder.iterdir()):
-            job.folder.rmdir()
+        with suppress(OSError):  # it goes only if nothing was written
+            folder.rmdir()
 
 
 def explain(error: Exception, command: str) -> str:

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from drone_ood.errors import InputError
 from drone_ood.reporting import formats, plots
-from drone_ood.reporting.runs import Row, group_rows, read_runs
+from drone_ood.reporting.runs import Row, group_rows, read_runs, shifts_as_columns
 
 USAGE = """usage: drone-ood report SWEEP_DIR [run_dir=DIR]
 
 Writes report.md, report.csv, report.tex and accuracy_latency.png, by default into SWEEP_DIR."""
 
-_COSTS = {"mask/active": 3, "gmac": 1, "fps": 1}
+_COSTS = {"mask/active": 3, "gmac": 1, "fps": 1, "million_parameters": 1}
 """Columns after the scores, with their decimals."""
 
 
@@ -24,10 +24,12 @@ def main(arguments: list[str]) -> None:
         raise InputError(USAGE.splitlines()[0])
     targets = [argument.removeprefix("run_dir=") for argument in arguments if argument not in folders]
     out = Path([*folders, *targets][-1]).expanduser()
-    rows = group_rows(read_runs(Path(folders[0]).expanduser()))
+    rows = group_rows(shifts_as_columns(read_runs(Path(folders[0]).expanduser())))
 
     found = dict.fromkeys(name for row in rows for run in row.runs for name in run.values)
     scores = [name for name in found if name.endswith(("/AP", "/AP50")) and not name.startswith(("domain/", "val/"))]
+    protocol = scores[0].split("/")[-2] if scores else ""
+    scores = [name for name in scores if name.split("/")[-2] == protocol or name.count("/") == 1]
     columns = dict.fromkeys(scores, 2) | _COSTS
     readable = [[*rows[0].settings, *columns, "runs"], *(_readable(row, columns) for row in rows)]
     header = [*rows[0].settings, *(name + part for name in columns for part in ("", " std")), "runs"]

@@ -1,6 +1,5 @@
 """The settings of a command that starts from a checkpoint."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,16 +15,7 @@ def settings_with(
 ) -> dict[str, Any]:
     """The checkpoint's settings for `keys`, except for what the user typed. Retyping a choice changes nothing."""
     stored = checkpoint.settings
-    settings = copy.deepcopy(job.settings | {key: stored[key] for key in keys})
-    for key in sorted(job.typed, key=len):
-        *parents, leaf = key.split(".")
-        source, target = job.settings, settings
-        for parent in parents:
-            source, target = source.get(parent, {}), target.get(parent, {})
-        if leaf not in source:
-            continue
-        if not (isinstance(source[leaf], dict) and source[leaf].get("name", True) == target.get(leaf, {}).get("name")):
-            target[leaf] = copy.deepcopy(source[leaf])
+    settings = job.over({key: stored[key] for key in keys})
     if "data" in keys and settings["data"]["name"] != stored["data"]["name"]:
         settings["shift"] = job.settings["shift"]
         settings["data"] |= {

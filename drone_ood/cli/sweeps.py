@@ -4,13 +4,12 @@ import gc
 import json
 import logging
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
-from omegaconf import OmegaConf
 
 from drone_ood.cli.launch import Job, explain
+from drone_ood.cli.run_folder import refuse_used
 from drone_ood.errors import InputError
 from drone_ood.files import write_json
 from drone_ood.models.build import uses_masks
@@ -18,15 +17,19 @@ from drone_ood.reporting.runs import STATUS_FILE
 
 log = logging.getLogger(__name__)
 
-_INCIDENTAL = ("run_dir", "logger", "size", "usual", "stretch")
+_INCIDENTAL = ("run_dir", "logger", "size", "usual", "stretch", "resume", "checkpoint_minutes")
 
 
 def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that can change a run's result."""
     kept = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
-    if not uses_masks(settings):
+    masked, orthogonal = uses_masks(settings), settings["ood"]["name"] == "feat_orth"
+    unused = (() if masked else ("alpha", "beta")) + (() if orthogonal else ("lambda_ctx", "lambda_p"))
+    kept["loss"] = {key: value for key, value in kept["loss"].items() if key not in unused}
+    if not masked:
         del kept["mask"]
-        kept["loss"] = {key: value for key, value in kept["loss"].items() if key not in ("alpha", "beta")}
+    if "search" not in settings["task"]:
+        del kept["search"]
     return kept
 
 
@@ -42,10 +45,11 @@ def run_in_sweep(job: Job, run: Callable[[Job], float | None]) -> float | None:
             if path.parent != job.folder:
                 write_json(job.folder / STATUS_FILE, status | {"state": "duplicate", "of": path.parent.name})
             return sibling["score"]
-    refuse_used(job.folder)
+    if job.settings["resume"] is None:
+        refuse_used(job.folder)
 
     log.info("Job %s: %s", job.folder.name, job.label)
-    OmegaConf.save(job.settings, job.folder / "config.yaml")
+    job.save_settings(job.settings)
     write_json(job.folder / STATUS_FILE, status | {"state": "unfinished"})
     try:
         score = run(job)
@@ -61,9 +65,3 @@ def run_in_sweep(job: Job, run: Callable[[Job], float | None]) -> float | None:
     write_json(job.folder / STATUS_FILE, status | {"state": "failed", "error": cause})
     # Hydra keeps this error until the sweep ends. The original's traceback would keep the whole model with it.
     raise InputError(f"Job {job.folder.name} ({job.label}) failed: {cause}")
-
-
-def refuse_used(folder: Path) -> None:
-    """A new run never overwrites an old one."""
-    if any((folder / "checkpoints").glob("*.ckpt")):
-        raise InputError(f"run_dir={folder} already holds a run. Choose another folder.")

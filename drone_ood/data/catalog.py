@@ -13,7 +13,7 @@ from drone_ood.data.source import Source
 from drone_ood.errors import choose
 
 SOURCES: dict[str, Callable[[Mapping[str, Any]], Source]] = {
-    "demo": lambda data: DemoScenes(data["scenes"], data["root"]),
+    "demo": lambda data: DemoScenes(data["scenes"], data["root"], data["bias"]),
     "visdrone": lambda data: VisDrone(data["root"], data["url"]),
     "uavdt": lambda data: UAVDT(data["root"], data["frame_stride"]),
     "bdd100k": lambda data: BDD100K(data["root"]),

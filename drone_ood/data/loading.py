@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 
 import cv2
 import numpy as np
@@ -19,15 +19,24 @@ class TrainingOrder(Sampler[list[Pick]]):
     """Shuffled batches of like-shaped images, for `repeats` passes an epoch.
 
     Each pick has its own seed, so augmentation differs between workers, ranks and epochs, and does not depend on how
-    many of them there are. `batch_size` counts all ranks, and each takes an equal share of every batch.
+    many of them there are. `batch_size` counts all ranks, and each takes an equal share of every batch. Given each
+    image's number in `domains`, batches take the domains in turn instead, so rare ones repeat.
     """
 
     def __init__(
-        self, shapes: Sequence[tuple[int, int]], batch_size: int, repeats: int, seed: int, rank: int = 0, ranks: int = 1
+        self,
+        shapes: Sequence[tuple[int, int]],
+        batch_size: int,
+        repeats: int,
+        seed: int,
+        rank: int = 0,
+        ranks: int = 1,
+        domains: np.ndarray | None = None,
     ) -> None:
-        self.kinds = np.unique(shapes, axis=0, return_inverse=True)[1].ravel()
-        self.batch_size, self.repeats, self.seed, self.rank, self.ranks = batch_size, repeats, seed, rank, ranks
-        self.epoch = 0
+        self.kinds, self.domains = np.unique(shapes, axis=0, return_inverse=True)[1].ravel(), domains
+        self.batch_size, self.repeats, self.seed = batch_size, repeats, seed
+        self.share = slice(rank * batch_size // ranks, (rank + 1) * batch_size // ranks)
+        self.epoch, self.resumed_at = 0, (0, 0)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next iteration gives."""
@@ -37,13 +46,22 @@ class TrainingOrder(Sampler[list[Pick]]):
         return self.repeats * -(-len(self.kinds) // self.batch_size)
 
     def __iter__(self) -> Iterator[list[Pick]]:
-        random = np.random.default_rng([self.seed, self.epoch])
+        # Lightning starts a resumed run's loader before it says which epoch it is in.
+        epoch, done = max((self.epoch, 0), self.resumed_at)
+        return islice(self._epoch(np.random.default_rng([self.seed, epoch])), done, None)
+
+    def _epoch(self, random: np.random.Generator) -> Iterator[list[Pick]]:
+        total = len(self) // self.repeats * self.batch_size
         for _ in range(self.repeats):
-            order = np.resize(random.permutation(len(self.kinds)), len(self) // self.repeats * self.batch_size)
-            batches = order[self.kinds[order].argsort(kind="stable")].reshape(-1, self.batch_size)
-            for batch in random.permutation(batches):
-                picks = list(map(Pick, batch.tolist(), random.integers(2**32, size=len(batch)).tolist()))
-                yield picks[self.rank :: self.ranks]
+            order = random.permutation(len(self.kinds))
+            if self.domains is None:
+                order = np.resize(order, total)
+                order = order[self.kinds[order].argsort(kind="stable")]
+            else:
+                turns = [np.resize(order[self.domains[order] == domain], total) for domain in np.unique(self.domains)]
+                order = np.column_stack(turns).ravel()[:total]
+            for batch in random.permutation(order.reshape(-1, self.batch_size)):
+                yield list(map(Pick, batch.tolist(), random.integers(2**32, size=len(batch)).tolist()))[self.share]
 
 
 def scoring_order(records: Sequence[Record], fit: Fit, batch_size: int) -> list[list[Pick]]:

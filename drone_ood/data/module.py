@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
@@ -31,6 +32,10 @@ class DetectionData(LightningDataModule):
         self.train_records, self.val_records = self.splits.for_training
         self.scores_apart = self.val_records is not self.splits.scored
         """Whether the reported scores come from other images than those that choose the checkpoint."""
+        self.domains, self.domain_numbers = np.unique(self.train_records.columns["domain"], return_inverse=True)
+        self.balanced = len(self.domains) > 1 and (self.splits.shift is not None or settings["ood"]["name"] != "erm")
+        self.position: tuple[int, ...] = (0, 0)
+        """The epoch and batch that training starts at."""
         if not self.splits.is_labelled:
             raise InputError(f"data.split={data['split']} has no annotations to score against.")
 
@@ -41,12 +46,16 @@ class DetectionData(LightningDataModule):
             raise InputError(f"data.batch_size={self.batch_size} counts all devices, so {ranks} must divide it.")
         crop, sizes = self.augment.crop, self.train_records.columns["size"].tolist()
         shapes = [(crop, crop) if crop else padded(self.fit.size(size)) for size in sizes]
-        order = TrainingOrder(shapes, self.batch_size, self.repeats, self.seed, rank, ranks)
-        batches = Batches(self.train_records, self.fit, self.augment)
+        balance = self.domain_numbers if self.balanced else None
+        order = TrainingOrder(shapes, self.batch_size, self.repeats, self.seed, rank, ranks, balance)
+        order.resumed_at = self.position[0], self.position[1]
+        batches = Batches(self.train_records, self.fit, self.augment, self.domain_numbers)
         return make_loader(batches, order, self.workers, self.trainer.strategy.root_device)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         assert self.trainer is not None and self.val_records is not None
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
-        order = scoring_order(self.val_records, self.fit, self.batch_size // ranks)[rank::ranks]
+        order = scoring_order(self.val_records, self.fit, self.batch_size // ranks)
+        # Every rank gets as many batches as the others. The metrics count a repeated image once.
+        order = (order * ranks)[: len(order) + -len(order) % ranks][rank::ranks]
         return make_loader(Batches(self.val_records, self.fit), order, self.workers, self.trainer.strategy.root_device)

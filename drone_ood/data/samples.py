@@ -27,10 +27,16 @@ class Pick(NamedTuple):
 
 
 class Batches(Dataset[Batch]):
-    """Loads a list of picks as one batch."""
+    """Loads a list of picks as one batch. `domains` numbers each record's domain."""
 
-    def __init__(self, records: Sequence[Record], fit: Fit, augment: Callable[[Sample, int], Sample] | None = None):
-        self.records, self.fit, self.augment = records, fit, augment
+    def __init__(
+        self,
+        records: Sequence[Record],
+        fit: Fit,
+        augment: Callable[[Sample, int], Sample] | None = None,
+        domains: np.ndarray | None = None,
+    ) -> None:
+        self.records, self.fit, self.augment, self.domains = records, fit, augment, domains
 
     def __getitem__(self, picks: Sequence[Pick]) -> Batch:
         samples, scales = [], []
@@ -43,7 +49,9 @@ class Batches(Dataset[Batch]):
             samples.append(self.augment(sample, seed) if self.augment else sample)
             scales.append(scale)
         images, sizes = stack_images([sample.pixels for sample in samples])
-        return Batch(images, sizes, torch.from_numpy(np.stack(scales)), _targets(samples), [pick[0] for pick in picks])
+        ids = [pick.position for pick in picks]
+        domains = None if self.domains is None else torch.from_numpy(self.domains[ids])
+        return Batch(images, sizes, torch.from_numpy(np.stack(scales)), _targets(samples), ids, domains)
 
 
 def stack_images(images: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:

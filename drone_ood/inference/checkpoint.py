@@ -1,9 +1,11 @@
 """Self-contained checkpoints.
 
 Beside Lightning's own entries, a checkpoint has a `drone_ood` entry with the format version, the class names and the
-run's settings as plain containers. The detector's weights are in `state_dict` under `model.`.
+run's settings as plain containers. The detector's weights are in `state_dict` under `model.`, or under `average.`
+in a `last.ckpt` that also keeps their moving average.
 """
 
+import json
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +16,7 @@ import torch
 from torch import Tensor
 
 from drone_ood.errors import InputError
-from drone_ood.models.build import Settings, build_model
+from drone_ood.models.build import MODEL_KEYS, Settings, build_model
 from drone_ood.models.detectors.base import Detector
 
 FORMAT = 1
@@ -34,6 +36,8 @@ class Checkpoint:
     classes: tuple[str, ...]
     settings: dict[str, Any]
     weights: Mapping[str, Tensor]
+    entries: dict[str, Any]
+    """Everything in the file."""
 
     @staticmethod
     def read(path: str | Path) -> "Checkpoint":
@@ -50,9 +54,22 @@ class Checkpoint:
                 raise InputError(
                     f"{path} has format {entry['format']}, and this drone-ood reads up to {FORMAT}. Upgrade."
                 )
-            weights = {name.removeprefix("model."): value for name, value in content["state_dict"].items()}
-            return Checkpoint(path, tuple(entry["classes"]), entry["settings"], weights)
-        except (OSError, RuntimeError, LookupError, TypeError, pickle.UnpicklingError) as error:
+            stored = content["state_dict"]
+            prefix = "average." if any(name.startswith("average.") for name in stored) else "model."
+            weights = {name.removeprefix(prefix): value for name, value in stored.items() if name.startswith(prefix)}
+            settings = json.loads(json.dumps(entry["settings"]))
+            if not all(key in settings for key in (*MODEL_KEYS, "data", "shift")):
+                raise KeyError("settings")
+            return Checkpoint(path, tuple(map(str, entry["classes"])), settings, weights, content)
+        except (
+            OSError,
+            RuntimeError,
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            pickle.UnpicklingError,
+        ) as error:
             raise InputError(f"{path} is not a drone-ood checkpoint, or it is damaged.") from error
 
     def build(self, settings: Settings | None = None) -> Detector:

@@ -13,7 +13,7 @@ from drone_ood.errors import require_count
 from drone_ood.inference.fusion import fuse_backbone
 from drone_ood.inference.graphs import GraphCache
 from drone_ood.inference.tiles import merge_tiles, tile_windows
-from drone_ood.models.backbones.pretrained import Backbone
+from drone_ood.models.backbones.features import Backbone
 from drone_ood.models.build import Settings
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.necks.folded_fpn import FoldedFPN

@@ -75,7 +75,8 @@ def quick_cost(model: Detector, predictor: Predictor, batches: Sequence[Batch]) 
     times = race({"ms": lambda: [predictor(batch) for batch in batches]}, predictor.device, 0.3, warmup=0)["ms"]
     milliseconds = float(np.median(times)) / len(batches)
     gmac = float(np.mean([_gmac(model.to(predictor.device), predictor, batch) for batch in batches]))
-    return {"gmac": gmac, "ms": milliseconds, "fps": 1000 / milliseconds}
+    millions = sum(parameter.numel() for parameter in model.parameters()) / 1e6
+    return {"gmac": gmac, "ms": milliseconds, "fps": 1000 / milliseconds, "million_parameters": millions}
 
 
 def _costs(model: Detector, predictor: Predictor, batches: Sequence[Batch]) -> dict[str, float]:

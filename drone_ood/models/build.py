@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from drone_ood.errors import InputError, choose, construct, require_count
-from drone_ood.models.backbones.pretrained import Backbone
+from drone_ood.models.backbones.features import Backbone
 from drone_ood.models.detectors.base import Detector
+from drone_ood.models.detectors.cascade import CascadeRCNN
 from drone_ood.models.detectors.fsaf import FSAF
 from drone_ood.models.detectors.gfl import GFL
 from drone_ood.models.detectors.rcnn import FasterRCNN
@@ -22,6 +23,7 @@ from drone_ood.models.heads.dense import DenseHead
 from drone_ood.models.heads.masks import FixedRatio, GlobalAMM, LayerwiseAMM, MaskTarget
 from drone_ood.models.heads.querydet import QueryDetHead
 from drone_ood.models.necks.fpn import FPN
+from drone_ood.models.necks.nas_fpn import NASFPN
 from drone_ood.structures import SIZE_MULTIPLE
 
 Settings = Mapping[str, Any]
@@ -29,10 +31,16 @@ Settings = Mapping[str, Any]
 MODEL_KEYS = ("width", "backbone", "neck", "head", "mask", "detector", "loss")
 """The top-level settings that describe a model."""
 
-DETECTORS: dict[str, type[Detector]] = {"gfl": GFL, "retinanet": RetinaNet, "fsaf": FSAF, "faster_rcnn": FasterRCNN}
+DETECTORS: dict[str, type[Detector]] = {
+    "gfl": GFL,
+    "retinanet": RetinaNet,
+    "fsaf": FSAF,
+    "faster_rcnn": FasterRCNN,
+    "cascade_rcnn": CascadeRCNN,
+}
 HEADS: dict[str, Callable[..., Head]] = {"dense": DenseHead, "ceasc": CEASCHead, "querydet": QueryDetHead}
 MASKS: dict[str, Callable[..., MaskTarget]] = {"amm": LayerwiseAMM, "amm_global": GlobalAMM, "fixed": FixedRatio}
-NECKS = {"fpn": FPN}
+NECKS: dict[str, Callable[..., torch.nn.Module]] = {"fpn": FPN, "nas_fpn": NASFPN}
 
 _STRIDES = [4, 8, 16, 32, 64, 128, 256]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 Series = tuple[list[int], list[float]]
@@ -24,7 +25,7 @@ def read_history(path: Path) -> dict[str, Series]:
     return dict(history)
 
 
-def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str], **placing: Any) -> None:
+def add_legend(figure: Figure | Axes, handles: Sequence[Any], names: Sequence[str], **placing: Any) -> None:
     """A legend whose names are shown as they are, whatever their dollar signs and underscores."""
     for text, name in zip(figure.legend(handles, ["."] * len(names), **placing).get_texts(), names, strict=True):
         text.set(text=name, parse_math=False)
@@ -62,6 +63,30 @@ def plot_active(history: Mapping[str, Series]) -> Figure:
         axes.set(title=level.removeprefix("mask_"), xlabel="step")
     figure.axes[0].set_ylabel("active share")
     figure.axes[0].legend()
+    return figure
+
+
+def plot_search(history: Mapping[str, Series]) -> Figure:
+    """How far each node's z moved after each epoch, and the size of the chosen detector."""
+    figure = Figure((11, 4), layout="constrained")
+    moved, size = figure.subplots(1, 2)
+    for name, series in history.items():
+        if name.startswith("search_change/"):
+            moved.plot(*series, marker=".", label=name.split("/")[1])
+    moved.set(xlabel="step", ylabel="change of z")
+    moved.legend()
+    size.plot(*history["search/parameters"], marker=".")
+    size.set(xlabel="step", ylabel="parameters")
+    return figure
+
+
+def plot_embedding(points: np.ndarray, colourings: Mapping[str, np.ndarray]) -> Figure:
+    """The same `[n, 2]` points, once for each way of naming them."""
+    figure = Figure((6.5 * len(colourings), 5), layout="constrained")
+    for panel, (title, names) in zip(figure.subfigures(1, len(colourings)), colourings.items(), strict=True):
+        axes = panel.add_subplot(title=f"t-SNE by {title}", xticks=[], yticks=[])
+        marks = [axes.scatter(*points[names == name].T, s=8) for name in np.unique(names)]
+        add_legend(axes, marks, np.unique(names).tolist())
     return figure
 
 

@@ -12,7 +12,7 @@ from drone_ood.errors import InputError
 STATUS_FILE = "status.json"
 COST_FILE = "cost.json"
 
-_CHOICES = ("data", "detector", "backbone", "neck", "head", "mask", "shift")
+_CHOICES = ("data", "detector", "backbone", "neck", "head", "mask", "ood", "shift", "task")
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,23 @@ def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
         else:
             flat[prefix[:-1] if key == "name" else prefix + key] = str(value)
     return flat
+
+
+def shifts_as_columns(runs: list[Run]) -> list[Run]:
+    """If the runs are under several shifts, turn the shift from a row into columns, as NAS-DO's tables have it.
+
+    Both columns of a shift score the same target images: `iid` after training on their domains, and `ood` without.
+    """
+    if len({run.settings.get("shift") for run in runs}) < 2 or any(run.settings["shift"] == "none" for run in runs):
+        return runs
+    paired = []
+    for run in runs:
+        shift = run.settings["shift"]
+        column = shift if shift.endswith("_iid") else f"{shift}_ood"
+        values = {name: value for name, value in run.values.items() if "/" not in name or name == "mask/active"}
+        values |= {column + name[3:]: value for name, value in run.values.items() if name.startswith("ood/")}
+        paired.append(Run(run.settings | {"shift": ""}, values, run.problem))
+    return paired
 
 
 def group_rows(runs: list[Run]) -> list[Row]:

@@ -26,6 +26,7 @@ class Support:
         slots = torch.arange(len(self._rows) + 1, device=keep.device)
         slot_of = slots.new_full((layout.rows + 1,), -1).index_copy_(0, self._rows, slots[:-1])
         near = slot_of[layout.neighbours[self.active]]
+        self._near = near
         self.patches = Patches(near)
         sources, order = near.flatten().sort(stable=True)
         self._readers = order[len(self.patches.outside) :]
@@ -39,6 +40,10 @@ class Support:
         """Split values listed for the active rows and then for the ring."""
         active, ring = x.split([len(self.active), len(self.ring)])
         return active, ring
+
+    def patches_at(self, active: Tensor, ring: Tensor, rows: Tensor) -> Tensor:
+        """`[n, 9 * channels]` neighbourhoods of some of the active rows, from a layer's `active` and `ring` values."""
+        return Patches(self._near[torch.searchsorted(self.active, rows)]).gather(torch.cat([active, ring]))
 
     def spread(self, patches: Tensor) -> Tensor:
         """The transpose of gathering: sum `[active * 9, channels]` onto the rows that they were read from."""

@@ -68,6 +68,11 @@ class Layout:
         """`[rows, ...]` to `[batch, positions, ...]`, with positions in the order (level, y, x)."""
         return rows[None] if self.batch == 1 else torch.cat(self.split(rows), 1)
 
+    def rows_of(self, images: Tensor, positions: Tensor) -> Tensor:
+        """The rows of positions of images."""
+        width, height, first = self.grids[self.cells[positions, 2]].T
+        return first * self.batch + images * width * height + positions - first
+
     def level_means(self, values: Tensor) -> Tensor:
         """Average `[..., batch, positions]` over the batch and each level's positions, giving `[..., levels]`."""
         return torch.stack([level.mean((-2, -1)) for level in (values * 1.0).split(self.areas, -1)], -1)

@@ -1,38 +1,69 @@
 """The LightningModule that trains and validates a detector."""
 
+import copy
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from drone_ood.data.module import DetectionData
+from drone_ood.errors import InputError, choose, construct, require_number
 from drone_ood.inference import checkpoint
 from drone_ood.inference.predictor import Predictor
 from drone_ood.metrics.base import Scores
 from drone_ood.metrics.scoreboard import Scoreboard
 from drone_ood.models.build import Settings
-from drone_ood.models.detectors.base import Detector, Losses
+from drone_ood.models.detectors.base import Detector
+from drone_ood.ood import ERM, METHODS, FeatOrth
+from drone_ood.ood.base import Step
 from drone_ood.structures import Batch
 from drone_ood.training.optimizers import build_optimizer, rate_factor
+from drone_ood.training.step_log import StepLog
+
+
+def build_method(model: Detector, data: DetectionData, settings: Settings) -> ERM:
+    """The method that `ood` names. A no-shift twin with a single domain has nothing to compare, and uses ERM."""
+    kind, domains = choose(METHODS, settings["ood"]["name"], "ood"), len(data.domains)
+    if kind.compares_domains and domains < 2:
+        if settings["shift"]["name"].endswith("_iid"):
+            return ERM(model, domains)
+        raise InputError(
+            f"ood={settings['ood']['name']} needs two or more training domains. See shift and data.domains."
+        )
+    weights = {name: settings["loss"][name] for name in ("lambda_ctx", "lambda_p")} if kind is FeatOrth else {}
+    return construct(kind, "ood", settings["ood"], model, domains, **weights)
 
 
 class DetectionTask(LightningModule):
     """Validation runs a fresh `Predictor`, so its scores are those that the saved checkpoint gives."""
 
+    keeps_latest = False
+    """Whether the latest checkpoint counts as the best, whatever its score."""
+
     def __init__(self, model: Detector, data: DetectionData, settings: Settings) -> None:
         super().__init__()
         self.model, self.settings, self.classes = model, settings, data.source.classes
+        self.method = build_method(model, data, settings)
+        self.decay = require_number(settings["average"], "average", 0, 1)
+        self.average = copy.deepcopy(model).requires_grad_(False) if self.decay else None
         subsets, self.prefix = ({}, "val/") if data.scores_apart else (data.splits.subsets, "")
         self.scoreboard = Scoreboard(data.source.protocols, data.val_records or [], self.classes, subsets)
         self.scores: Scores | None = None
         """The result of the last validation."""
+        self.recorded = Scores({}, {})
+        """The scores that go with a checkpoint saved for use."""
+        self.steps = StepLog(data.train_records)
         self._predictor: Predictor | None = None
-        self._unlogged: list[Tensor] = []
-        self._names: list[str] = []
+
+    def trained_parameters(self) -> list[nn.Parameter]:
+        """What the optimizer updates."""
+        return list(self.parameters())
 
     def on_fit_start(self) -> None:
         if self.settings["compile"]:  # the head's shapes depend on its masks, so it gains nothing
@@ -40,10 +71,11 @@ class DetectionTask(LightningModule):
             self.model.neck.compile()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        # A GPU has a fast optimizer anyway. On a CPU the fused one saves a tenth of a small model's step.
-        optimizer = build_optimizer(self.parameters(), self.settings["optimizer"], fused=self.device.type == "cpu")
-        factor = rate_factor(self.settings["schedule"], self.trainer.estimated_stepping_batches)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        # A GPU has a fast optimizer anyway. The fused SGD cannot take parameters that join in after its first step.
+        fused = self.device.type == "cpu" and self.settings["optimizer"]["name"] != "sgd"
+        optimizer = build_optimizer(self.trained_parameters(), self.settings["optimizer"], fused)
+        self.rate_factor = rate_factor(self.settings["schedule"], self.trainer.estimated_stepping_batches)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, self.rate_factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def configure_gradient_clipping(
@@ -54,46 +86,58 @@ class DetectionTask(LightningModule):
         if gradient_clip_val:
             clip(optimizer.param_groups[0]["params"], gradient_clip_val)
 
-    def training_step(self, batch: Batch) -> Tensor:
-        losses = self.model.losses(batch.images, batch.targets)
-        terms = torch.stack(list(losses.terms.values()))
-        total = terms.sum()
-        masks = [] if losses.shares is None else [losses.shares.flatten()]
-        self._unlogged.append(torch.cat([total[None], terms, *masks]).detach())
-        self._names = self._names or self._logged_names(losses)
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        # Seeding each step by its place makes a resumed run draw what an unbroken one would.
+        place = [self.settings["seed"], self.global_rank, self.current_epoch, index]
+        torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+        result: Step = self.method(self.model, batch, self.global_step)
+        total = torch.stack(list(result.losses.terms.values())).sum()
+        values = {"loss/total": total} | {f"loss/{name}": term for name, term in result.losses.terms.items()}
+        if result.losses.shares is not None:
+            branches = [*(branch.name for branch in self.model.head.branches), "target"]
+            names = [
+                f"mask_P{round(math.log2(stride))}/{branch}" for branch in branches for stride in self.model.strides
+            ]
+            values |= dict(zip(names, result.losses.shares.detach().flatten(), strict=True))
+        self.steps.add(values | result.watched, batch.ids)
         return total
 
-    def _logged_names(self, losses: Losses) -> list[str]:
-        masks = [] if losses.shares is None else [*(branch.name for branch in self.model.head.branches), "target"]
-        levels = [f"mask_P{round(math.log2(stride))}" for stride in self.model.strides]
-        return [f"loss/{term}" for term in ("total", *losses.terms)] + [f"{a}/{b}" for b in masks for a in levels]
+    def optimizer_step(self, *arguments: Any, **named: Any) -> None:
+        super().optimizer_step(*arguments, **named)
+        if self.average is not None:
+            # The decay warms up, so the average is never stuck near the initial weights.
+            decay = min(self.decay, (1 + self.global_step) / (10 + self.global_step))
+            pairs = zip(self.average.state_dict().values(), self.model.state_dict().values(), strict=True)
+            averaged, live = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
+            get_ema_multi_avg_fn(decay)(averaged, live, None)
 
     def on_train_batch_end(self, *_: Any) -> None:
-        if len(self._unlogged) >= self.settings["trainer"]["log_every_n_steps"]:
-            self._log_training()
+        if len(self.steps) >= self.settings["trainer"]["log_every_n_steps"]:
+            self.log_steps()
 
-    def on_train_epoch_end(self) -> None:
-        self._log_training()
+    def log_steps(self) -> None:
+        """Log the means since the last call, or stop if a loss was not finite."""
+        if means := self.steps.means(self.trainer.strategy.reduce):
+            self.publish(means | {"optimizer/lr": self.trainer.optimizers[0].param_groups[0]["lr"]})
+            self.trainer.progress_bar_metrics["loss"] = means["loss/total"]
 
-    def _log_training(self) -> None:
-        """Log means since the last call. Reading them waits for the device, so it is not done at every step."""
-        if self._unlogged:
-            means = self.trainer.strategy.reduce(torch.stack(self._unlogged).mean(0)).tolist()
-            self._unlogged.clear()
-            rate = self.trainer.optimizers[0].param_groups[0]["lr"]
-            self._publish(dict(zip(self._names, means, strict=True)) | {"optimizer/lr": rate})
-            self.trainer.progress_bar_metrics["loss"] = means[0]
-
-    def _publish(self, values: dict[str, float]) -> None:
+    def publish(self, values: dict[str, float]) -> None:
+        """Send values to every logger."""
         for logger in self.loggers:
             logger.log_metrics(values | {"epoch": self.current_epoch}, self.global_step)
-            logger.save()
 
-    def on_validation_start(self) -> None:
-        self._predictor = Predictor.of(self.model, self.settings, self.device)
+    def finish_epoch(self) -> None:
+        """Whatever must happen between an epoch's last step and its checkpoint."""
+        self.log_steps()
+        for model in filter(None, (self.model, self.average)):
+            self.method.settle(model)
 
     def validation_step(self, batch: Batch) -> None:
-        assert self._predictor is not None
+        if self._predictor is None:  # made here, once the ranks have shared their buffers
+            self.log_steps()
+            model = copy.deepcopy(self.average or self.model)
+            self.method.settle(model)
+            self._predictor = Predictor.of(model, self.settings, self.device)
         for image, found in zip(batch.ids, self._predictor(batch), strict=True):
             self.scoreboard.update(image, found.detections, found.active)
 
@@ -101,7 +145,7 @@ class DetectionTask(LightningModule):
         self._predictor = None
         self.scores = self.scoreboard.finish()
         if not self.trainer.sanity_checking:
-            self._publish(self.named(self.scores))
+            self.publish(self.named(self.scores))
             self.trainer.progress_bar_metrics[self.scoreboard.monitor] = self.scores.values[self.scoreboard.monitor]
 
     def named(self, scores: Scores) -> dict[str, float]:
@@ -110,3 +154,9 @@ class DetectionTask(LightningModule):
 
     def on_save_checkpoint(self, content: dict[str, Any]) -> None:
         content[checkpoint.ENTRY] = checkpoint.describe(self.settings, self.classes)
+        if "optimizer_states" not in content:  # it is for use, not for resuming, so it holds just the scored weights
+            model = copy.deepcopy(self.average or self.model)
+            self.method.settle(model)
+            content["state_dict"] = model.state_dict(prefix="model.")
+            curves = {name: curve.tolist() for name, curve in self.recorded.curves.items()}
+            content |= {"scores": self.recorded.values, "curves": curves}

@@ -1,17 +1,20 @@
 """Where a run's numbers and pictures go. `metrics.csv` is always written."""
 
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 from PIL import Image
 from requests.utils import get_netrc_auth
 
 from drone_ood.errors import choose
+from drone_ood.files import replacing
+from drone_ood.training.history import HistoryLogger
 
 Settings = Mapping[str, Any]
 
@@ -32,6 +35,11 @@ def _wandb(folder: Path, settings: Settings) -> list[Logger]:
 
     options = settings["logger"]
     place = {key: options[key] for key in ("project", "entity", "group")}
+    # The id stays in the folder, so a resumed run continues the same W&B run.
+    if not (id_file := folder / "wandb" / "run-id").exists():
+        with replacing(id_file) as partial:
+            partial.write_text(secrets.token_hex(6))
+    place |= {"id": id_file.read_text(), "resume": "allow" if wandb_mode() == "online" else None}
     run = wandb.init(dir=folder, name=options["run_name"], mode=wandb_mode(), config=dict(settings), **place)
     return [WandbLogger(experiment=run)]
 
@@ -44,14 +52,19 @@ LOGGERS = {"wandb": _wandb, "tensorboard": _tensorboard, "csv": lambda folder, s
 
 
 @contextmanager
-def open_loggers(folder: Path, settings: Settings, sweep: str | None, label: str) -> Iterator[list[Logger]]:
+def open_loggers(
+    folder: Path, settings: Settings, sweep: str | None, label: str, last_step: int, is_first_rank: bool
+) -> Iterator[list[Logger]]:
     """The run's loggers. W&B groups by `sweep`, names the run `label`, and closes it with the job's true exit code."""
+    if not is_first_rank:
+        yield []
+        return
     defaults = {"group": sweep, "run_name": label or None}
     options = settings["logger"] | {key: settings["logger"].get(key) or value for key, value in defaults.items()}
     chosen = choose(LOGGERS, options["name"], "logger")(folder, {**settings, "logger": options})
     exit_code = 1
     try:
-        yield [CSVLogger(folder, name="", version=""), *chosen]
+        yield [HistoryLogger(folder / "metrics.csv", last_step), *chosen]
         exit_code = 0
     finally:
         for logger in chosen:

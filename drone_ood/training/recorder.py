@@ -1,50 +1,103 @@
-"""Keeping a run's checkpoints and scores in its folder."""
+"""Keeping a run's checkpoints and scores in its folder, so that it can be resumed whenever it stops."""
 
 from pathlib import Path
+from time import monotonic
 from typing import Any, cast
 
+import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from drone_ood.errors import InputError, require_number
 from drone_ood.files import replacing, write_json
 from drone_ood.metrics.base import Scores
 from drone_ood.training.detect import DetectionTask
 
+POSITION = "position"
+"""A checkpoint's entry for the epoch and batch that come next."""
+
 
 class Recorder(Callback):
-    """Writes `last.ckpt` after each epoch, and `best.ckpt` with its `metrics.json` whenever the score is matched."""
+    """Writes `last.ckpt` after each epoch, every few `minutes` and on SIGTERM.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    Whenever the best score is matched, it writes `best.ckpt` and its `metrics.json`.
+    """
+
+    def __init__(self, folder: Path, minutes: float, position: tuple[int, int] = (0, 0)) -> None:
+        self.folder, self.seconds = folder, 60 * require_number(minutes, "checkpoint_minutes")
         self.best: Scores | None = None
-        self.scored_step = -1
+        self.scored_step, self.position = -1, position
+        self._saved_at, self._mid_epoch = monotonic(), False
+
+    def restore_best(self, best: dict[str, Any]) -> None:
+        """Take up the record of `best.ckpt`, which may be newer than the checkpoint that is being resumed."""
+        if best.get("scores"):
+            self.best = Scores(best["scores"], {name: np.array(curve) for name, curve in best["curves"].items()})
+
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, content: dict[str, Any]) -> None:
+        content[POSITION] = self.position
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
+        self.position = trainer.current_epoch, index + 1
+        self._mid_epoch = not trainer.is_last_batch
+        # Ranks must agree on when to save, which costs a wait, so they ask only now and then.
+        every = trainer.accumulate_grad_batches * (1 if trainer.world_size == 1 else 20)
+        may_save, is_due = self._mid_epoch and (index + 1) % every == 0, monotonic() - self._saved_at >= self.seconds
+        if may_save and trainer.strategy.reduce_boolean_decision(is_due, all=False):
+            self._save(trainer, "last")
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
+        if isinstance(error, SIGTERMException) and self.position[1]:
+            if not self._mid_epoch:
+                self.on_train_epoch_end(trainer, module)
+            else:
+                self._save(trainer, "last")
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         task = cast("DetectionTask", module)
         if trainer.sanity_checking or task.scores is None:
             return
         self.scored_step, monitor = trainer.global_step, task.scoreboard.monitor
-        if self.best is None or task.scores.values[monitor] >= self.best.values[monitor]:
+        if self.best is None or task.keeps_latest or task.scores.values[monitor] >= self.best.values[monitor]:
             self.keep_as_best(trainer, task.scores)
 
-    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        self._save(trainer, "last", weights_only=False)
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        cast("DetectionTask", module).finish_epoch()
+        if not self._mid_epoch:  # a run that a limit stopped resumes where it was
+            self.position = trainer.current_epoch + 1, 0
+        self._save(trainer, "last")
 
     def keep_as_best(self, trainer: Trainer, scores: Scores) -> None:
         """Record the present weights as the best, with their scores."""
-        self.best = scores
-        self._save(trainer, "best", weights_only=True)
+        task = cast("DetectionTask", trainer.lightning_module)
+        self.best = task.recorded = scores
+        self._save(trainer, "best")
         if trainer.is_global_zero:
-            write_json(self.folder / "metrics.json", cast("DetectionTask", trainer.lightning_module).named(scores))
+            write_json(self.folder / "metrics.json", task.named(scores))
 
-    def _save(self, trainer: Trainer, name: str, weights_only: bool) -> None:
-        trainer.save_checkpoint(self.folder / "checkpoints" / f"{name}.ckpt", weights_only)
+    def _save(self, trainer: Trainer, name: str) -> None:
+        task = cast("DetectionTask", trainer.lightning_module)
+        task.log_steps()
+        if not torch.stack([parameter.isfinite().all() for parameter in task.parameters()]).all():
+            raise InputError(
+                "The weights are no longer finite. The last good checkpoint is untouched. Lower optimizer.lr."
+            )
+        trainer.save_checkpoint(self.folder / "checkpoints" / f"{name}.ckpt", weights_only=name == "best")
+        if name == "last":
+            self._saved_at = monotonic()
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Writes beside the old checkpoint and then replaces it, so a crash or a full disk leaves that one whole."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with replacing(Path(path)) as partial, partial.open("wb") as file:
-            torch.save(checkpoint, file)
+        try:
+            with replacing(Path(path)) as partial, partial.open("wb") as file:
+                torch.save(checkpoint, file)
+        except (OSError, RuntimeError) as error:
+            cause = error.__context__ or error
+            raise InputError(f"{path} could not be written: {cause}. The previous checkpoint is untouched.") from error

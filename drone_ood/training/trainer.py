@@ -18,7 +18,9 @@ from drone_ood.training.recorder import AtomicCheckpointIO
 _EXPECTED_WARNINGS = (
     ".*does not have many workers.*",
     ".*in eval mode at the start of training.*",
-    ".*Experiment logs directory .* exists and is not empty.*",
+    ".*resuming from a checkpoint that ended before the epoch ended.*",
+    ".*resuming from a checkpoint that ended mid-epoch.*",
+    ".*Grad strides do not match bucket view strides.*",
     ".*smaller than the logging interval.*",
     ".*LeafSpec.*",
 )

@@ -8,7 +8,7 @@ import numpy as np
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.problems import Problems
 from drone_ood.data.source import Source
-from drone_ood.errors import InputError, choose, require_count
+from drone_ood.errors import InputError, choose, require_count, require_number
 from drone_ood.structures import Record
 
 SCENE_SIZE = (320, 256)
@@ -25,33 +25,52 @@ _OBJECTS = {  # length, breadth, body colour
 
 
 class DemoScenes(Source):
-    """The same scenes on every run. `scenes` says how many each split has."""
+    """The same scenes on every run. `scenes` says how many each split has.
+
+    With a `bias`, colour no longer tells the classes apart, and in the train split the light does instead: that share
+    of objects are cars or boats by day, and trucks or tents otherwise.
+    """
 
     classes = tuple(_OBJECTS)
     splits = tuple(_SPLIT_SEEDS)
 
-    def __init__(self, scenes: Mapping[str, int], root: str | None = None) -> None:
+    def __init__(self, scenes: Mapping[str, int], root: str | None = None, bias: float = 0.0) -> None:
         if root is not None:
             raise InputError(f"data.root={root} was given for the demo scenes. Name its format too, as in data=yolo.")
-        self.scenes = scenes
+        self.scenes, self.bias = scenes, require_number(bias, "data.bias", 0, 1)
 
     def index(self, split: str, problems: Problems) -> Index:
         seed, builder = choose(_SPLIT_SEEDS, split, "data.split"), IndexBuilder()
         for at in range(require_count(self.scenes[split], f"data.scenes.{split}")):
-            scene = draw_scene(f"{split}_{at:04d}", np.random.default_rng([seed, at]))
+            scene = draw_scene(
+                f"{split}_{at:04d}",
+                np.random.default_rng([seed, at]),
+                SCENE_SIZE,
+                self.bias * (split == "train"),
+                not self.bias,
+            )
             rows = np.column_stack([scene.boxes, scene.labels, np.ones(len(scene.labels))])
             builder.add(scene.name, scene.image, scene.size, rows, scene.name, {"time": scene.domain})
         return builder.finish()
 
 
-def draw_scene(name: str, random: np.random.Generator, size: tuple[int, int] = SCENE_SIZE) -> Record:
+def draw_scene(
+    name: str,
+    random: np.random.Generator,
+    size: tuple[int, int] = SCENE_SIZE,
+    bias: float = 0.0,
+    colour_coded: bool = True,
+) -> Record:
     """One scene. A larger one has more in it, at the same scale."""
     area = max(1, round(size[0] * size[1] / (SCENE_SIZE[0] * SCENE_SIZE[1])))
+    domain = list(_LIGHTS)[random.choice(len(_LIGHTS), p=(0.5, 0.25, 0.25))]
     pixels = _ground(random, size, area)
     boxes, labels = np.zeros((0, 4), np.float32), []
     for _ in range(0 if random.random() < _EMPTY_SHARE else area * random.integers(4, 13)):
         label = int(random.integers(len(_OBJECTS)))
-        sprite = _sprite(random, DemoScenes.classes[label])
+        if random.random() < bias:
+            label = label // 2 * 2 + (domain != "day")
+        sprite = _sprite(random, DemoScenes.classes[label], colour_coded)
         extent = np.array(sprite.shape[1::-1])
         corner = random.integers(0, np.maximum(size - extent, 1))
         box = np.concatenate([corner, corner + extent])
@@ -60,7 +79,6 @@ def draw_scene(name: str, random: np.random.Generator, size: tuple[int, int] = S
             np.copyto(pixels[box[1] : box[3], box[0] : box[2]], sprite, where=sprite.any(2, keepdims=True))
             boxes = np.vstack([boxes, box], dtype=np.float32)
             labels.append(label)
-    domain = list(_LIGHTS)[random.choice(len(_LIGHTS), p=(0.5, 0.25, 0.25))]
     pixels = cv2.transform(cv2.GaussianBlur(pixels, (3, 3), 0.6), np.diag(_LIGHTS[domain]))
     pixels = cv2.add(pixels, random.integers(0, 10, pixels.shape, np.uint8))
     return Record(name, pixels, size, boxes, np.array(labels, np.int64), domain=domain)
@@ -79,12 +97,12 @@ def _ground(random: np.random.Generator, size: tuple[int, int], area: int) -> np
     return pixels
 
 
-def _sprite(random: np.random.Generator, kind: str) -> np.ndarray:
+def _sprite(random: np.random.Generator, kind: str, colour_coded: bool) -> np.ndarray:
     """An object on black, which is transparent."""
     *sides, colour = _OBJECTS[kind]
     length, breadth = (np.array(sides) * random.uniform(0.85, 1.25)).round().astype(int)
     sprite = np.empty((breadth, length, 3), np.uint8)
-    sprite[:] = np.clip(colour + random.normal(0, 12, 3), 1, 255)
+    sprite[:] = np.clip((colour if colour_coded else (205, 205, 205)) + random.normal(0, 12, 3), 1, 255)
     y, x = np.mgrid[-1 : 1 : breadth * 1j, 0 : 1 : length * 1j]
     if kind == "boat":
         sprite[np.abs(y) > 3.2 - 3 * x] = 0

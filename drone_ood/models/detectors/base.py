@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from drone_ood.errors import InputError, require_count, require_number
+from drone_ood.models.detectors.classified import Observer
 from drone_ood.models.detectors.nms import suppress
 from drone_ood.models.heads.base import Branch, Head, HeadOutput
 from drone_ood.sparse.layout import Layout
@@ -24,6 +25,10 @@ class Losses(NamedTuple):
     """Weighted terms, the head's own included. Their sum is the loss."""
     shares: Tensor | None
     """`[branches + 1, levels]`: the share of positions that each branch computed, then their target."""
+
+    def plus(self, **terms: Tensor) -> "Losses":
+        """With more terms."""
+        return self._replace(terms=self.terms | terms)
 
     @staticmethod
     def of(terms: dict[str, Tensor], output: HeadOutput, layout: Layout) -> "Losses":
@@ -78,8 +83,12 @@ class Detector(nn.Module):
         """The towers that this detector needs from a head. The first one classifies."""
         raise NotImplementedError
 
-    def losses(self, images: Tensor, targets: Targets) -> Losses:
-        """Run the network in order to train it."""
+    def losses(self, images: Tensor, targets: Targets, observer: Observer | None = None) -> Losses:
+        """Run the network in order to train it. `observer` is shown each classifier."""
+        raise NotImplementedError
+
+    def classifier_weights(self) -> list[str]:
+        """The names of the classifiers' weights, in the order in which an observer is shown them."""
         raise NotImplementedError
 
     def decode(self, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor) -> Tensor:

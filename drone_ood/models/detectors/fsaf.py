@@ -10,6 +10,7 @@ from torchvision.ops import sigmoid_focal_loss
 
 from drone_ood.boxes import paired_iou
 from drone_ood.models.detectors.base import PRIOR_BIAS, Losses
+from drone_ood.models.detectors.classified import Observer
 from drone_ood.models.detectors.one_stage import OneStage
 from drone_ood.models.heads.base import Branch
 from drone_ood.sparse.layout import Layout
@@ -55,13 +56,13 @@ class FSAF(OneStage):
                 image.copy_(torch.where(claimed, group.flip(0)[last], image))
         return assigned
 
-    def losses(self, images: Tensor, targets: Targets) -> Losses:
+    def losses(self, images: Tensor, targets: Targets, observer: Observer | None = None) -> Losses:
         levels = self.pyramid(images)
         layout = Layout.of(levels)
         assigned = self.assign(targets, layout)
         positive = assigned >= 0
         image, position = positive.nonzero().T
-        output = self.head(levels, positive)
+        output = self.observed(observer, self.head(levels, positive), layout, assigned, targets)
 
         logits, raw = (x.float() for x in output.outputs)
         owner, level = assigned[image, position], layout.cells[position, 2]

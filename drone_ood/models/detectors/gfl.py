@@ -14,8 +14,9 @@ from torchvision.ops import generalized_box_iou_loss
 from drone_ood.boxes import paired_iou
 from drone_ood.models.detectors.atss import assign
 from drone_ood.models.detectors.base import PRIOR_BIAS, Losses
+from drone_ood.models.detectors.classified import Observer
 from drone_ood.models.detectors.one_stage import OneStage
-from drone_ood.models.heads.base import Branch, HeadOutput
+from drone_ood.models.heads.base import Branch
 from drone_ood.sparse.layout import Layout
 from drone_ood.structures import Targets
 
@@ -46,14 +47,14 @@ class GFL(OneStage):
         cells = layout.cells[priors]
         return self._boxes(raw, cells)[0] * self.stride_table[cells[..., 2:]]
 
-    def losses(self, images: Tensor, targets: Targets) -> Losses:
+    def losses(self, images: Tensor, targets: Targets, observer: Observer | None = None) -> Losses:
         levels = self.pyramid(images)
         layout = Layout.of(levels)
         assigned = assign(targets, layout, self.stride_table)
         positives = assigned >= 0
         counted = positives | ~self.ignored_positions(targets, layout)
         slots = positives.flatten().nonzero()[:, 0]
-        output: HeadOutput = self.head(levels, positives)
+        output = self.observed(observer, self.head(levels, positives), layout, assigned, targets)
 
         owner, cells = assigned.flatten()[slots], layout.cells[slots % assigned.shape[1]]
         truth = targets.boxes[owner] / self.stride_table[cells[:, 2:]]

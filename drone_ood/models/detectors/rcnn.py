@@ -1,17 +1,18 @@
 """Faster R-CNN: Ren et al., NeurIPS 2015. The head is the tower of its region proposal network."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from drone_ood.errors import require_count, require_number
 from drone_ood.models.detectors.anchors import UNDECIDED, Anchors, from_offsets, match_batch, to_offsets
 from drone_ood.models.detectors.base import Detector, Losses, as_candidates, computed_only
+from drone_ood.models.detectors.classified import Classified, Observer
 from drone_ood.models.detectors.nms import suppress
-from drone_ood.models.detectors.roi import RoIStage, choose_regions, pool, sample
+from drone_ood.models.detectors.roi import RoIStage, StageRecipe, choose_regions, pool, sample
 from drone_ood.models.heads.base import Branch, HeadOutput
 from drone_ood.sparse.layout import Layout
 from drone_ood.structures import SIZE_MULTIPLE, Targets
@@ -28,7 +29,7 @@ class FasterRCNN(Detector):
     positive if their IoU reaches `rescue_iou`.
     """
 
-    class_layers: tuple[str, ...] = ("stage.predictor.",)
+    recipes: tuple[StageRecipe, ...] = (StageRecipe(0.5, (0.1, 0.2)),)
     fixed_shapes = False
 
     def __init__(
@@ -48,9 +49,13 @@ class FasterRCNN(Detector):
         self.regions = require_count(regions, "detector.regions", 4)
         self.box_beta = require_number(box_beta, "detector.box_beta")
         self.rescue_iou = require_number(rescue_iou, "detector.rescue_iou", 0, 1)
-        self.stage = RoIStage(
-            self.head.width, require_count(hidden, "detector.hidden"), self.classes, (0.1, 0.1, 0.2, 0.2)
-        )
+        sizes = self.head.width, require_count(hidden, "detector.hidden"), self.classes
+        self.stages = nn.ModuleList(RoIStage(*sizes, recipe) for recipe in self.recipes)
+        layers = ("classifier", "regressor") if self.recipes[0].per_class else ("classifier",)
+        self.class_layers = tuple(f"stages.{at}.{layer}." for at in range(len(self.stages)) for layer in layers)
+
+    def classifier_weights(self) -> list[str]:
+        return [f"stages.{at}.classifier.weight" for at in range(len(self.stages))]
 
     @staticmethod
     def branches(classes: int) -> list[Branch]:
@@ -82,19 +87,26 @@ class FasterRCNN(Detector):
         proposals = self.propose(output, Layout.of(levels), sizes)
         counts = [len(boxes) for boxes in proposals]
         images = torch.repeat_interleave(torch.tensor(counts)).to(sizes.device)
-        scores, boxes = self.second_stage(levels, torch.cat(proposals), images)
+        scores, boxes = self._second_stages(levels, torch.cat(proposals), images, sizes)
         scores, boxes = (
             torch.nn.utils.rnn.pad_sequence(list(x.split(counts)), True).flatten(1, 2) for x in (scores, boxes)
         )
         best, index = scores.topk(min(self.candidates, scores.shape[1]))
         return as_candidates(boxes.take_along_dim(index[..., None], 1), best, index % self.classes, sizes)
 
-    def second_stage(self, levels: Sequence[Tensor], proposals: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+    def _second_stages(
+        self, levels: Sequence[Tensor], boxes: Tensor, images: Tensor, sizes: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """`[n, classes]` scores and `[n, classes, 4]` boxes."""
-        logits, offsets = self.stage(self._pool(levels, proposals, images))
-        return logits.softmax(1)[:, 1:], self.stage.boxes(offsets[:, 1:], proposals[:, None])
+        all_logits = []
+        for stage in cast("list[RoIStage]", self.stages):
+            _, logits, offsets = stage(self._pool(levels, boxes, images))
+            refined = stage.boxes(offsets[:, 1:], boxes[:, None])
+            boxes = _clipped(refined[:, 0], sizes[images])
+            all_logits.append(logits)
+        return torch.stack(all_logits).mean(0).softmax(1)[:, 1:], refined
 
-    def losses(self, images: Tensor, targets: Targets) -> Losses:
+    def losses(self, images: Tensor, targets: Targets, observer: Observer | None = None) -> Losses:
         levels = self.pyramid(images)
         layout = Layout.of(levels)
         anchors = self.anchors(layout, self.stride_table)
@@ -117,14 +129,37 @@ class FasterRCNN(Detector):
             "rpn_box": F.smooth_l1_loss(offsets, wanted, beta=self.box_beta, reduction="sum") / count,
         }
         sizes = torch.tensor([images.shape[:1:-1]] * len(images), dtype=torch.float32, device=images.device)
-        return Losses.of(
-            terms | self.stage_losses(levels, self.propose(output, layout, sizes), targets), output, layout
-        )
+        terms |= self._stage_losses(levels, self.propose(output, layout, sizes), targets, sizes, observer)
+        return Losses.of(terms, output, layout)
 
-    def stage_losses(self, levels: Sequence[Tensor], proposals: list[Tensor], targets: Targets) -> dict[str, Tensor]:
-        """The terms of everything after the proposals."""
-        regions = choose_regions(proposals, targets, 0.5, self.regions)
-        outputs = self.stage(self._pool(levels, regions.boxes, regions.images))
-        return dict(
-            zip(("roi_class", "roi_box"), self.stage.losses(*outputs, regions, targets, self.box_beta), strict=True)
-        )
+    def _stage_losses(
+        self,
+        levels: Sequence[Tensor],
+        proposals: list[Tensor],
+        targets: Targets,
+        sizes: Tensor,
+        observer: Observer | None,
+    ) -> dict[str, Tensor]:
+        terms = {}
+        for at, stage in enumerate(cast("list[RoIStage]", self.stages), 1):
+            regions, importance = (
+                choose_regions(proposals, targets, stage.recipe.iou, self.regions),
+                stage.recipe.importance,
+            )
+            features, logits, offsets = stage(self._pool(levels, regions.boxes, regions.images))
+            if observer:
+                rows = torch.arange(logits.shape[1], device=logits.device).expand_as(logits)
+                about = regions.labels(targets), regions.images, True, importance
+                logits = observer(Classified(features, stage.classifier.weight, rows, logits, *about))
+            name = f"roi{at}" if len(self.stages) > 1 else "roi"
+            both = importance * stage.losses(logits, offsets, regions, targets, self.box_beta)
+            terms[f"{name}_class"], terms[f"{name}_box"] = both
+            if at < len(self.stages):
+                refined = _clipped(stage.boxes(offsets[:, 0].detach(), regions.boxes), sizes[regions.images])
+                usable = regions.proposed & (refined[:, 2:] > refined[:, :2]).all(1)
+                proposals = [refined[usable & (regions.images == image)] for image in range(len(proposals))]
+        return terms
+
+
+def _clipped(boxes: Tensor, sizes: Tensor) -> Tensor:
+    return torch.minimum(boxes.clamp(min=0), sizes.repeat(1, 2))

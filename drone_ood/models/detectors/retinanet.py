@@ -11,6 +11,7 @@ from torchvision.ops import sigmoid_focal_loss
 
 from drone_ood.models.detectors.anchors import BACKGROUND, Anchors, from_offsets, match_batch, to_offsets
 from drone_ood.models.detectors.base import PRIOR_BIAS, Losses
+from drone_ood.models.detectors.classified import Observer
 from drone_ood.models.detectors.one_stage import OneStage
 from drone_ood.models.heads.base import Branch
 from drone_ood.sparse.layout import Layout
@@ -33,7 +34,7 @@ class RetinaNet(OneStage):
     def boxes(self, raw: Tensor, priors: Tensor, layout: Layout) -> Tensor:
         return from_offsets(raw, self.anchors(layout, self.stride_table, priors))
 
-    def losses(self, images: Tensor, targets: Targets) -> Losses:
+    def losses(self, images: Tensor, targets: Targets, observer: Observer | None = None) -> Losses:
         levels = self.pyramid(images)
         layout = Layout.of(levels)
         anchors = self.anchors(layout, self.stride_table)
@@ -43,6 +44,7 @@ class RetinaNet(OneStage):
         counted = positive | ((matches == BACKGROUND) & ~ignored)
         image, anchor = positive.nonzero().T
         output = self.head(levels, positive.unflatten(1, (-1, self.priors_per_position)).float().mean(2))
+        output = self.observed(observer, output, layout, matches, targets)
 
         logits, raw = self.by_prior(output)
         owner, weights = matches[image, anchor], 1 / (layout.batch * positive.sum(1).clamp(min=1))

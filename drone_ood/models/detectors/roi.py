@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.faster_rcnn import TwoMLPHead
 from torchvision.ops import roi_align
 
 from drone_ood.models.detectors.anchors import BACKGROUND, UNDECIDED, from_offsets, match, to_offsets
@@ -48,6 +48,12 @@ class Regions(NamedTuple):
     images: Tensor
     owners: Tensor
     """The object that each one learns, or `BACKGROUND`."""
+    proposed: Tensor
+    """False for an object's own box."""
+
+    def labels(self, targets: Targets) -> Tensor:
+        """0 for the background, and otherwise the object's class plus one."""
+        return F.pad(targets.labels + 1, (0, 1))[self.owners]
 
 
 def choose_regions(proposals: Sequence[Tensor], targets: Targets, iou: float, size: int) -> Regions:
@@ -63,40 +69,53 @@ def choose_regions(proposals: Sequence[Tensor], targets: Targets, iou: float, si
         ignored = ((centres >= regions[:, :2]) & (centres <= regions[:, 2:])).all(2).any(1)
         picks = sample(matches.masked_fill(ignored & (matches < 0), UNDECIDED), size, 0.25)
         owners = torch.where(matches[picks] >= 0, matches[picks] + start, BACKGROUND)
-        parts.append((boxes[picks], torch.full_like(picks, image), owners))
+        parts.append((boxes[picks], torch.full_like(picks, image), owners, picks < len(proposals[image])))
     return Regions(*map(torch.cat, zip(*parts, strict=True)))
 
 
+class StageRecipe(NamedTuple):
+    """How one second stage is trained."""
+
+    iou: float
+    """From which a region learns an object."""
+    spread: tuple[float, float]
+    """The units of its offsets of centres and of sides."""
+    importance: float = 1.0
+    per_class: bool = True
+    """Whether each class has its own offsets."""
+    beta: float | None = None
+    """Of its smooth L1 loss. None leaves it to the detector."""
+
+
 class RoIStage(nn.Module):
-    """Two wide layers, then logits with the background first, and offsets in units of `spread` for each class."""
+    """Two wide layers, then logits with the background first, and offsets."""
 
     spread: Tensor
 
-    def __init__(self, width: int, hidden: int, classes: int, spread: Sequence[float]) -> None:
+    def __init__(self, width: int, hidden: int, classes: int, recipe: StageRecipe) -> None:
         super().__init__()
-        self.layers = TwoMLPHead(width * _POOLED_SIDE**2, hidden)
-        self.predictor = FastRCNNPredictor(hidden, classes + 1)
-        for layer, deviation in ((self.predictor.cls_score, 0.01), (self.predictor.bbox_pred, 0.001)):
+        self.recipe, self.layers = recipe, TwoMLPHead(width * _POOLED_SIDE**2, hidden)
+        self.classifier = nn.Linear(hidden, classes + 1)
+        self.regressor = nn.Linear(hidden, 4 * (classes + 1 if recipe.per_class else 1))
+        for layer, deviation in ((self.classifier, 0.01), (self.regressor, 0.001)):
             nn.init.normal_(layer.weight, std=deviation)
             nn.init.zeros_(layer.bias)
-        self.register_buffer("spread", torch.tensor(spread), persistent=False)
+        self.register_buffer("spread", torch.tensor(recipe.spread).repeat_interleave(2), persistent=False)
 
-    def forward(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
-        """`[n, classes + 1]` logits and `[n, classes + 1, 4]` offsets."""
-        logits, offsets = self.predictor(self.layers(pooled))
-        return logits.float(), offsets.float().unflatten(1, (-1, 4))
+    def forward(self, pooled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`[n, hidden]` features, `[n, classes + 1]` logits and `[n, classes + 1, 4]` offsets."""
+        features = self.layers(pooled)
+        logits, offsets = self.classifier(features).float(), self.regressor(features).float().unflatten(1, (-1, 4))
+        return features, logits, offsets.expand(-1, logits.shape[1], -1)
 
     def boxes(self, offsets: Tensor, references: Tensor) -> Tensor:
         """Apply this stage's offsets."""
         return from_offsets(offsets * self.spread, references)
 
-    def losses(
-        self, logits: Tensor, offsets: Tensor, regions: Regions, targets: Targets, beta: float
-    ) -> tuple[Tensor, Tensor]:
+    def losses(self, logits: Tensor, offsets: Tensor, regions: Regions, targets: Targets, beta: float) -> Tensor:
         """Cross-entropy, and the smooth L1 loss of each positive's own class, both over the number of regions."""
-        positive = (regions.owners >= 0).nonzero()[:, 0]
-        owners, count = regions.owners[positive], max(len(logits), 1)
-        labels = torch.zeros_like(regions.owners).index_copy_(0, positive, targets.labels[owners] + 1)
-        wanted = to_offsets(targets.boxes[owners], regions.boxes[positive]) / self.spread
+        positive, labels = (regions.owners >= 0).nonzero()[:, 0], regions.labels(targets)
+        wanted = to_offsets(targets.boxes[regions.owners[positive]], regions.boxes[positive]) / self.spread
+        beta = beta if self.recipe.beta is None else self.recipe.beta
         box_loss = F.smooth_l1_loss(offsets[positive, labels[positive]], wanted, beta=beta, reduction="sum")
-        return F.cross_entropy(logits, labels, reduction="sum") / count, box_loss / count
+        return torch.stack([F.cross_entropy(logits, labels, reduction="sum"), box_loss]) / max(len(logits), 1)

@@ -34,6 +34,8 @@ class HeadOutput(NamedTuple):
     """The head's own weighted loss terms. Empty outside training."""
     target: Tensor | None = None
     """`[levels]`: the active share that training pulls the masks to."""
+    patches: Callable[[Tensor], Tensor] | None = None
+    """In training: what the first branch's predictor read at computed rows of the layout, as `[n, 9 * channels]`."""
 
 
 def groups_for(width: int) -> int:

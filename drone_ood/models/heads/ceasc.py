@@ -10,6 +10,7 @@ so an inactive position holds relu(G) in every layer. L_norm pulls F_j towards H
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
 import torch
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 from drone_ood.errors import choose, require_number
 from drone_ood.models.heads.base import Branch, Head, HeadOutput, Tower
 from drone_ood.models.heads.contexts import CONTEXTS, Context
-from drone_ood.models.heads.masks import LayerwiseAMM, MaskTarget, gumbel_gate
+from drone_ood.models.heads.masks import FixedRatio, LayerwiseAMM, MaskTarget, gumbel_gate
 from drone_ood.models.heads.norms import NORMS, Observed, SparseNorm
 from drone_ood.sparse.backward import Support, closed_gate
 from drone_ood.sparse.conv import Epilogue, active_rows
@@ -51,6 +52,8 @@ class Learned(NamedTuple):
     """`[rows, outputs]`."""
     pairs: list[tuple[Tensor, Tensor]]
     """For each layer, the sparse feature F and its dense counterpart at the active rows."""
+    patches: Callable[[Tensor], Tensor]
+    """What the predictor read at some of the active rows."""
 
 
 class SparseTower(Tower):
@@ -116,7 +119,8 @@ class SparseTower(Tower):
 
         full = dense_conv(x, layout, self.predictor)
         full = full.index_copy(0, support.active, support.connect(full, self.predictor, active, ring))
-        return Learned(torch.addcmul(self.inactive, gate[:, None], full - self.inactive), pairs)
+        output = torch.addcmul(self.inactive, gate[:, None], full - self.inactive)
+        return Learned(output, pairs, partial(support.patches_at, active, ring))
 
 
 class CEASCHead(Head):
@@ -165,19 +169,22 @@ class CEASCHead(Head):
     def _learn(self, x: Tensor, layout: Layout, gates: list[Tensor], positives: Tensor | None) -> HeadOutput:
         # Listing rows waits for the device, so every list is made before any tower's work is queued.
         supports = [Support(gate > 0, layout) for gate in gates]
-        outputs, errors = [], []
+        outputs, errors, readers = [], [], []
         for at, (gate, support) in enumerate(zip(gates, supports, strict=True)):
-            output, pairs = self.tower(at).learn(x, layout, gate, support)
+            output, pairs, patches = self.tower(at).learn(x, layout, gate, support)
+            readers.append(patches)
             outputs.append(layout.by_image(output))
             # L_norm averages over whole levels, where inactive rows count as zero error.
             squares = torch.stack([(sparse - dense).square().mean(1) for sparse, dense in pairs]).mean(0)
             errors.append((squares / layout.segment_sizes[layout.segments[support.active]]).sum())
         masks = torch.stack([layout.by_image(gate) for gate in gates])
         losses, target = {"norm": self.alpha * torch.stack(errors).mean() / len(layout.segment_sizes)}, None
+        if positives is None and isinstance(self.mask_target, FixedRatio):  # it needs to know nothing of objects
+            positives = masks[0]
         if positives is not None:
             target = self.mask_target(positives.to(masks.dtype), layout)
             losses["amm"] = self.beta * (layout.level_means(masks) - target).square().mean()
-        return HeadOutput(outputs, masks > 0, losses, target)
+        return HeadOutput(outputs, masks > 0, losses, target, readers[0])
 
     @torch.no_grad()
     def similarity(self, level: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The ordinary head: every tower runs at every position."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from drone_ood.errors import choose
 from drone_ood.models.heads.base import Branch, Head, HeadOutput, Tower, full_conv, groups_for
 from drone_ood.sparse import backend
+from drone_ood.sparse.conv import Patches
 from drone_ood.sparse.dense import dense_conv
 from drone_ood.sparse.layout import Layout
 from drone_ood.sparse.norm import group_norm_relu_
@@ -45,9 +47,24 @@ class DenseTower(Tower):
                 assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.GroupNorm)
                 x = group_norm_relu_(dense_conv(x, layout, conv), layout, norm)
             return dense_conv(x, layout, self.predictor)
+        return self.learn(levels)[0]
+
+    def learn(self, levels: Sequence[Tensor]) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """`[rows, outputs]`, and a way to get what the predictor read at some rows."""
+        layout = Layout.of(levels)
         for conv, norm in zip(self.convs, self.norms, strict=True):
             levels = [norm(conv(x)).relu_() for x in levels]
-        return layout.pack([self.predictor(x) for x in levels])
+        outputs = layout.pack([self.predictor(x) for x in levels])
+        return outputs, lambda rows: Patches(layout.neighbours[rows]).gather(layout.pack(levels))
+
+
+def run_densely(towers: nn.ModuleList, levels: Sequence[Tensor], losses: dict[str, Tensor]) -> HeadOutput:
+    """The output of a head whose `towers` are all dense."""
+    layout = Layout.of(levels)
+    if not towers.training:
+        return HeadOutput([layout.by_image(tower(levels)) for tower in towers], None, losses)
+    outputs, patches = zip(*(cast("DenseTower", tower).learn(levels) for tower in towers), strict=True)
+    return HeadOutput([layout.by_image(output) for output in outputs], None, losses, patches=patches[0])
 
 
 class DenseHead(Head):
@@ -64,5 +81,4 @@ class DenseHead(Head):
         )
 
     def forward(self, levels: Sequence[Tensor], positives: Tensor | None = None) -> HeadOutput:
-        layout = Layout.of(levels)
-        return HeadOutput([layout.by_image(tower(levels)) for tower in self.towers], None, {})
+        return run_densely(self.towers, levels, {})

@@ -18,7 +18,7 @@ from torchvision.ops import sigmoid_focal_loss
 
 from drone_ood.errors import InputError, require_count, require_number
 from drone_ood.models.heads.base import Branch, Head, HeadOutput
-from drone_ood.models.heads.dense import DenseTower
+from drone_ood.models.heads.dense import DenseTower, run_densely
 from drone_ood.sparse.conv import ActiveRows, Epilogue, active_rows
 from drone_ood.sparse.layout import Layout
 from drone_ood.sparse.norm import Affine
@@ -60,7 +60,7 @@ class QueryDetHead(Head):
         if not self.training and self.sparse_levels:
             return self._cascade(levels, layout)
         losses = {} if positives is None else {"query": self._query_loss(levels, layout, positives)}
-        return HeadOutput([layout.by_image(tower(levels)) for tower in self.towers], None, losses)
+        return run_densely(self.towers, levels, losses)
 
     def _query_loss(self, levels: Sequence[Tensor], layout: Layout, positives: Tensor) -> Tensor:
         asking = levels[1 : max(self.sparse_levels, 1) + 1]

@@ -1,7 +1,7 @@
-"""Image classifiers as backbones: any timm feature model, and torchvision's ShuffleNets, which timm lacks."""
+"""Backbones: any timm feature model, torchvision's ShuffleNets, which timm lacks, and NAS-DO's networks."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import timm
@@ -20,6 +20,7 @@ class Backbone(nn.Module):
 
     With `pretrained` weights, batch-norm statistics stay fixed if `freeze_norm`, and nothing is trained up to and
     including the stage of stride `freeze_stride`. `download=False` builds it for weights stored elsewhere.
+    `cells` is the search space of a `supernet`, or the content of a `genotype`.
     """
 
     mean: Tensor
@@ -34,9 +35,10 @@ class Backbone(nn.Module):
         freeze_stride: int = 4,
         freeze_norm: bool = True,
         download: bool = True,
+        cells: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self.body = _create(str(name), pretrained and download)
+        self.body = _create(str(name), pretrained and download) if cells is None else _searched(name, cells)
         self.channels_last = getattr(self.body, "output_fmt", "NCHW") == "NHWC"
         defaults = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
         for statistic, default in defaults.items():
@@ -57,7 +59,10 @@ class Backbone(nn.Module):
 
         self.freeze_norm = pretrained and freeze_norm
         limit = require_count(freeze_stride, "backbone.freeze_stride", 0) if pretrained else 0
-        self._freeze([x for x, stride in zip(maps, available, strict=True) if stride <= limit], maps[self.picks[-1]])
+        if cells is None:
+            self._freeze(
+                [x for x, stride in zip(maps, available, strict=True) if stride <= limit], maps[self.picks[-1]]
+            )
         self.train()
 
     def _freeze(self, early: list[Tensor], last: Tensor) -> None:
@@ -96,6 +101,14 @@ class _ShuffleNetStages(nn.ModuleList):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         return [x := stage(x) for stage in self]
+
+
+def _searched(name: str, cells: Mapping[str, Any]) -> nn.Module:
+    from drone_ood.nas import genotype, networks
+
+    if name == "supernet":
+        return networks.SuperNet(genotype.checked(cells, genotype.Space, "backbone.cells"))
+    return networks.SubNet(genotype.checked(cells, genotype.Genotype, "The genotype"))
 
 
 def _create(name: str, pretrained: bool) -> nn.Module:

@@ -1,0 +1,2 @@
+name: supernet # for task=search
+cells: ${size.search.cells}

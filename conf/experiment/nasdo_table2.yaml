@@ -1,0 +1,12 @@
+# @package _global_
+# A search and a retraining for each training method, under both shifts.
+defaults:
+  - override /data: bdd100k
+  - override /task: search_retrain
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      ood: erm,irm,vrex,rsc,feat_orth
+      shift: weather,time

@@ -1,0 +1,4 @@
+name: ${search.optimizer.name}
+lr: ${search.optimizer.lr}
+momentum: ${search.optimizer.momentum}
+weight_decay: ${search.optimizer.weight_decay}

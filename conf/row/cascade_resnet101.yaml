@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /detector: cascade_rcnn
+  - override /head: dense
+  - override /backbone: resnet101

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /detector: cascade_rcnn
+  - override /head: dense
+  - override /backbone: swin_s
+  - override /optimizer: adamw

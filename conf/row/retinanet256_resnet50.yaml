@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - override /detector: retinanet
+  - override /head: dense
+  - override /backbone: resnet50
+
+usual:
+  width: 256

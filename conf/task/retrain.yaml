@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /detector: cascade_rcnn
+  - override /head: dense
+  - override /ood: feat_orth
+
+task: retrain

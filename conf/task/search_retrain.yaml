@@ -1,0 +1,8 @@
+# @package _global_
+defaults:
+  - override /detector: cascade_rcnn
+  - override /head: dense
+  - override /ood: feat_orth
+  - override /backbone: supernet
+
+task: search_retrain
