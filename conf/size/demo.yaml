@@ -19,7 +19,7 @@ size:
   hidden: 128
   search:
     lr: 3.0e-3
-    tolerance: 1.0e-2
+    tolerance: 3.0e-3
     cells:
       width: 32
       nodes: 2

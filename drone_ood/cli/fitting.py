@@ -58,7 +58,7 @@ def prepare(settings: Settings, start: Checkpoint | None = None) -> tuple[Detect
 def _starting_point(job: Job, resumed: Checkpoint | None) -> tuple[dict[str, Any], Checkpoint | None]:
     settings = job.settings
     if resumed:
-        return settings | {key: resumed.settings[key] for key in MODEL_KEYS}, resumed
+        return settings, resumed
     start = None if settings["init"] is None else Checkpoint.read(settings["init"])
     if settings["task"] == "retrain":
         return RetrainTask.settings_for(settings), start

@@ -6,6 +6,7 @@ candidates run, and their mixing weights are a function of b, so b learns by gra
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 KEPT = 2
@@ -47,7 +48,8 @@ class SparseCode(nn.Module):
         super().__init__()
         self.penalty = penalty
         self.b = nn.Parameter(torch.randn(_MEASUREMENTS) * 1e-3)
-        self.register_buffer("matrix", torch.rand(_MEASUREMENTS, candidates))
+        # A column shorter than the others can lie inside their hull, and the lasso would then never choose it.
+        self.register_buffer("matrix", F.normalize(torch.randn(_MEASUREMENTS, candidates), dim=0))
         self.register_buffer("z", torch.zeros(candidates))
         self.register_buffer("chosen", torch.arange(KEPT))
         self.register_buffer("settled", torch.tensor(False))

@@ -53,7 +53,7 @@ class SubNet(_Cells):
         return self._edges
 
     def mixing(self) -> Tensor:
-        return self.mix
+        return self.mix.clone()  # the operation counter cannot follow a view of a parameter
 
 
 class SuperNet(_Cells):

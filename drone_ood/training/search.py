@@ -57,6 +57,10 @@ class SearchTask(DetectionTask):
             self.adam.load_state_dict(self._adam_state)
         self._open = {name for name, code in self.codes.items() if not code.settled}
         self.trainer.should_stop = not self._open
+        for code in self.codes.values():  # the ranks have just taken the first one's buffers
+            code.read_support()
+        if self.global_step == 0:
+            self._publish_choice({})
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)
@@ -85,15 +89,18 @@ class SearchTask(DetectionTask):
             settles = change <= self.tolerance and self.current_epoch + 1 >= self.min_epochs
             state = before if is_last or settles else code.state_dict()
             code.load_state_dict(trainer.strategy.broadcast(state | {"settled": torch.tensor(settles)}))
-            values |= {f"search_z/{name}_{at}": z for at, z in enumerate(code.z.tolist())} | {
-                f"search_change/{name}": change
-            }
-            values |= {f"search_choice/{name}_{side}": chosen for side, chosen in zip("ab", code.support, strict=True)}
+            values[f"search_change/{name}"] = change
         self._open = {name for name, code in self.codes.items() if not code.settled}
-        self.publish(values | {"search/open_nodes": len(self._open), "search/parameters": self.chosen_parameters()})
+        self._publish_choice(values)
         trainer.should_stop |= not self._open
         if trainer.is_global_zero:
             write_json(Path(self.settings["run_dir"], "genotype.json"), self.genotype().plain())
+
+    def _publish_choice(self, values: dict[str, float]) -> None:
+        for name, code in self.codes.items():
+            values |= {f"search_z/{name}_{at}": z for at, z in enumerate(code.z.tolist())}
+            values |= {f"search_choice/{name}_{side}": chosen for side, chosen in zip("ab", code.support, strict=True)}
+        self.publish(values | {"search/open_nodes": len(self._open), "search/parameters": self.chosen_parameters()})
 
     def chosen_parameters(self) -> int:
         """The size of the detector that the present choice would give."""
