@@ -1,0 +1,114 @@
+"""The training methods against their definitions."""
+
+from itertools import product
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from drone_ood.data.loading import TrainingOrder
+from drone_ood.models.detectors.classified import Classified, Watcher
+from drone_ood.ood import METHODS, FeatOrth, VREx
+from drone_ood.ood.baselines import challenged_logits, irm_penalty
+from drone_ood.ood.feat_orth import overlap_penalty, shared_features
+from tests.support import QUICK, random_batch, refusal, small_model
+
+SMALL_STAGES = "detector.hidden=16", "detector.proposals=30", "detector.regions=16"
+MODELS = [
+    ("detector=gfl", "head=ceasc"),
+    ("detector=retinanet", "head=ceasc"),
+    ("detector=fsaf", "head=dense"),
+    ("detector=retinanet", "head=querydet"),
+    ("detector=faster_rcnn", "head=dense", *SMALL_STAGES),
+    ("detector=cascade_rcnn", "head=ceasc", *SMALL_STAGES),
+]
+
+
+def two_domains():
+    return random_batch((4, 6, 0, 5), (96, 96))._replace(domains=torch.tensor([0, 1, 1, 0]))
+
+
+def linear_classifier(samples=12, inputs=9, classes=3):
+    features, weight = torch.randn(samples, inputs), torch.randn(classes, inputs)
+    rows, labels = torch.arange(classes).expand(samples, -1), torch.randint(classes, (samples,))
+    return Classified(features, weight, rows, features @ weight.T, labels, torch.zeros(samples), True)
+
+
+@pytest.mark.parametrize("choice", MODELS, ids=" ".join)
+def test_an_observer_sees_the_features_that_make_the_logits(choice):
+    model, batch, watcher = small_model(*choice), two_domains(), Watcher()
+    model.losses(batch.images, batch.targets, watcher)
+    for seen, name in zip(watcher.seen, model.classifier_weights(), strict=True):
+        remade = F.linear(seen.features, seen.weight, model.get_parameter(name.replace("weight", "bias")))
+        assert len(seen.labels) > 3
+        torch.testing.assert_close(remade.gather(1, seen.rows), seen.logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "choice"), list(product(METHODS, MODELS)), ids=str)
+def test_every_method_trains_every_kind_of_head(name, choice):
+    model = small_model(*choice)
+    method = METHODS[name](model, 2, **({"weight": 10} if name in ("irm", "vrex") else {}))
+    sum(method(model, two_domains(), 0).losses.terms.values()).backward()
+    assert all(p.grad.isfinite().all() for p in (*model.parameters(), *method.parameters()) if p.requires_grad)
+
+
+def test_irm_equals_differentiating_a_dummy_scale():
+    seen, domains, scale = linear_classifier(), torch.tensor([0, 1, 1] * 4), torch.ones((), requires_grad=True)
+
+    def slope(logits, labels):
+        return torch.autograd.grad(F.cross_entropy(logits * scale, labels), scale)[0]
+
+    own = [(seen.logits[domains == domain], seen.labels[domains == domain]) for domain in (0, 1)]
+    want = sum(slope(x[::2], y[::2]) * slope(x[1::2], y[1::2]) for x, y in own) / 2
+    torch.testing.assert_close(irm_penalty(seen, domains, 3), want)
+
+
+@pytest.mark.parametrize(("step", "weight"), [(499, 1), (500, 10)])
+def test_vrex_is_mean_risk_plus_weighted_variance(step, weight):
+    model, batch = small_model("head=dense").eval(), two_domains()
+    parts = [(batch.images[own], batch.targets.of_images(own)) for own in (batch.domains == 0, batch.domains == 1)]
+    assert parts[0][1].owners.tolist() == [0] * 4 + [1] * 5
+    risks = torch.stack([sum(model.losses(*part).terms.values()) for part in parts])
+    got = sum(VREx(model, 3, weight=10)(model, batch, step).losses.terms.values())
+    torch.testing.assert_close(got, risks.mean() + weight * risks.var(correction=0))
+
+
+def test_rsc_mutes_the_strongest_third_of_features_in_the_hardest_third_of_samples():
+    seen = linear_classifier()
+    features = seen.features.clone().requires_grad_()
+    gradients = torch.autograd.grad((features @ seen.weight.T)[range(12), seen.labels].sum(), features)[0]
+    muted = (seen.features * (gradients < gradients.quantile(2 / 3, 1, keepdim=True))) @ seen.weight.T
+    drops = (seen.logits.softmax(1) - muted.softmax(1))[range(12), seen.labels]
+    want = torch.where((drops > drops.quantile(2 / 3))[:, None], muted, seen.logits)
+    torch.testing.assert_close(challenged_logits(seen, 1 / 3, 1 / 3), want)
+
+
+def test_the_penalty_counts_shared_features_and_pulls_them_to_zero():
+    classes = torch.tensor([[0.5, -0.2, 0, 0], [0.3, 0, 5e-4, 0]], requires_grad=True)
+    contexts = torch.tensor([[0, 0.4, 0.7, -0.1]])
+    penalty = overlap_penalty(classes, contexts, 1e-3)
+    assert penalty.item() == pytest.approx(1 / (4 * 2**0.5)) and shared_features(classes, contexts, 1e-3) == 0.25
+    assert torch.autograd.grad(penalty, classes)[0].sign().tolist() == [[0, -1, 0, 0], [0, 0, 0, 0]]
+    apart = overlap_penalty(classes, torch.tensor([[0, 0, 0.7, -0.1]]), 1e-3)
+    assert apart == 0 and not torch.autograd.grad(apart, classes)[0].any()
+
+
+def test_a_settled_model_computes_what_training_did():
+    model, batch = small_model("head=dense"), two_domains()
+    method = FeatOrth(model, 2, threshold=0.01)
+    during = method(model, batch, 0).losses.terms["qfl"]
+    assert during != model.losses(batch.images, batch.targets).terms["qfl"]
+    method.settle(model)
+    assert during == model.losses(batch.images, batch.targets).terms["qfl"]
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_every_rank_gets_every_domain_in_every_batch(rank):
+    domains = torch.tensor([0] * 30 + [1] * 3).numpy()
+    order = TrainingOrder([(32, 32)] * 33, 4, 1, 0, rank, 2, domains)
+    assert {tuple(domains[pick.position] for pick in batch) for batch in order} == {(0, 1)}
+
+
+def test_one_domain_is_refused_except_in_a_twin(tmp_path):
+    shift = "shift.source=[day]", "shift.target=[night]", "data.scenes.val=12"
+    assert "two or more training domains" in refusal("train", "ood=irm", *QUICK, *shift, f"run_dir={tmp_path}")

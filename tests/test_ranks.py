@@ -1,0 +1,45 @@
+"""What two ranks hold at the end of a search."""
+
+import json
+import subprocess
+import sys
+
+import torch
+
+from drone_ood.reporting.plots import read_history
+from tests.support import QUICK
+
+PROGRAM = """
+import os, sys, torch
+from drone_ood.cli.launch import launch
+from drone_ood.training.search import SearchTask
+
+def keep(task):
+    torch.save(task.model.state_dict(), f"{task.settings['run_dir']}/rank{task.global_rank}.pt")
+
+SearchTask.on_train_end = keep
+if __name__ == "__main__":
+    launch("train")
+"""
+
+
+def test_two_ranks_search_and_retrain_with_equal_weights(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    ranks = (
+        "trainer.devices=2",
+        "trainer.accelerator=cpu",
+        "task=search_retrain",
+        "trainer.max_epochs=3",
+        "search.lr=0.05",
+    )
+    command = [
+        sys.executable,
+        "-c",
+        f"import runpy; runpy.run_path({str(tmp_path / 'program.py')!r}, run_name='__main__')",
+    ]
+    subprocess.run([*command, *QUICK, *ranks, f"run_dir={tmp_path / 'run'}"], check=True)
+    first, second = (torch.load(tmp_path / f"run/search/rank{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+    history = read_history(tmp_path / "run/search/metrics.csv")
+    assert any(len(set(values)) > 1 for name, (_, values) in history.items() if name.startswith("search_choice"))
+    assert json.loads((tmp_path / "run/status.json").read_text())["state"] == "finished"
