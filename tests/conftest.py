@@ -44,6 +44,17 @@ def device(request, monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A run that has learnt the demo scenes a little."""
+    from tests.support import run
+
+    folder = tmp_path_factory.mktemp("run") / "vol [1] é=2"
+    learning = "data.scenes.train=200", "data.scenes.val=6", "trainer.max_epochs=3", "head.depth=2", "logger=csv"
+    run("train", "detector=gfl", "head=ceasc", *learning, f"run_dir={folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def samples():
     """The folder of real sample archives that DRONE_OOD_SAMPLES names."""
     if "DRONE_OOD_SAMPLES" not in os.environ:

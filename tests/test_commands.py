@@ -10,15 +10,7 @@ from drone_ood.inference.checkpoint import Checkpoint
 from drone_ood.reporting.plots import read_history
 from tests.support import QUICK, read_json, refusal, run, write_visdrone
 
-LEARNING = ("data.scenes.train=200", "data.scenes.val=6", "trainer.max_epochs=3", "logger=csv", "head.depth=1")
 CROWD = "".join(f"{at % 30 * 5},{at // 30 * 3},9,9,1,{at % 10 + 1},0,0\n" for at in range(900))
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("run") / "vol [1] é=2"
-    run("train", "detector=gfl", "head=ceasc", *LEARNING, f"run_dir={folder}")
-    return folder
 
 
 @pytest.fixture

@@ -67,11 +67,10 @@ def _from_checkpoint(job: Job) -> Evidence:
     from drone_ood.cli.stored import settings_with, splits_for
     from drone_ood.inference.checkpoint import Checkpoint
     from drone_ood.inference.evaluation import detect_split
-    from drone_ood.inference.predictor import Predictor
 
     checkpoint = Checkpoint.read(job.settings["ckpt"])
     settings = settings_with(checkpoint, job)
-    splits, predictor = splits_for(checkpoint, settings), Predictor.of(checkpoint.build(settings), settings)
+    splits, predictor = splits_for(checkpoint, settings), checkpoint.predictor(settings)
     found, active = detect_split(predictor, splits.scored, settings)
     _format(splits).write(job.folder / "results", found)
     plots.save_plots(job.folder / "plots", draw_examples(predictor, splits))

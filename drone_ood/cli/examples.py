@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from drone_ood.data.images import Fit, read_pixels
 from drone_ood.data.samples import Batches, Pick
 from drone_ood.data.splits import Splits
-from drone_ood.inference.predictor import Predictor
+from drone_ood.inference.predictor import BasePredictor, Predictor
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.heads.ceasc import CEASCHead
 from drone_ood.reporting.pictures import draw_detections, draw_masks, draw_similarity
@@ -23,21 +23,20 @@ def example_batches(splits: Splits) -> list[Batch]:
     return [batches[[Pick(at)]] for at in range(0, count, -(-count // _EXAMPLES))]
 
 
-def draw_examples(predictor: Predictor, splits: Splits) -> dict[str, Figure]:
+def draw_examples(predictor: BasePredictor, splits: Splits) -> dict[str, Figure]:
     """Detections on a few images, and a sparse head's masks on the one with most objects."""
-    model, batches = predictor.model, example_batches(splits)
+    batches = example_batches(splits)
     records = [splits.scored[batch.ids[0]] for batch in batches]
     images = [(r.name, read_pixels(r), predictor(b)[0].detections) for r, b in zip(records, batches, strict=True)]
     figures = {"predictions": draw_detections(images, splits.source.classes)}
 
+    if not isinstance(predictor, Predictor):
+        return figures
+    model = predictor.model
     busiest = next(predictor.inputs(max(batches, key=lambda batch: len(batch.targets.boxes))))
     if (masks := predictor.run(busiest)[0].masks) is not None:
-        shapes = model.level_shapes(busiest.images)
-        ends = np.cumsum([height * width for height, width in shapes])
-        by_branch = {
-            branch.name: [level.reshape(shape) for level, shape in zip(np.split(mask, ends), shapes, strict=False)]
-            for branch, mask in zip(model.head.branches, masks.numpy(), strict=True)
-        }
+        levels = predictor.level_masks(masks, (busiest.images.shape[3], busiest.images.shape[2]))
+        by_branch = {branch.name: [level[at] for level in levels] for at, branch in enumerate(model.head.branches)}
         figures["masks"] = draw_masks(busiest.images[0].permute(1, 2, 0).numpy(), by_branch, model.strides)
     if isinstance(model.head, CEASCHead):
         finest = model.pyramid(busiest.images[:1].to(predictor.device))[0]

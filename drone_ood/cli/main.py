@@ -8,6 +8,8 @@ from drone_ood.errors import InputError
 COMMANDS = {
     "train": "train a detector, then score it and draw what it does",
     "eval": "score a checkpoint (ckpt=FILE) or anyone's result files (predictions=PATH)",
+    "predict": "detect objects in images or video (ckpt=FILE source=PATH)",
+    "export": "write a checkpoint as ONNX, or without its training state",
     "benchmark": "time a model beside its dense twin",
     "inspect": "count, draw and check a dataset",
     "report": "tabulate and plot the jobs of a sweep (SWEEP_DIR)",

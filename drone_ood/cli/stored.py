@@ -7,12 +7,9 @@ from drone_ood.cli.launch import Job
 from drone_ood.data.splits import Splits
 from drone_ood.errors import InputError
 from drone_ood.inference.checkpoint import Checkpoint
-from drone_ood.models.build import MODEL_KEYS
 
 
-def settings_with(
-    checkpoint: Checkpoint, job: Job, keys: Sequence[str] = (*MODEL_KEYS, "data", "shift")
-) -> dict[str, Any]:
+def settings_with(checkpoint: Checkpoint, job: Job, keys: Sequence[str] = Checkpoint.STORED_KEYS) -> dict[str, Any]:
     """The checkpoint's settings for `keys`, except for what the user typed. Retyping a choice changes nothing."""
     stored = checkpoint.settings
     settings = job.over({key: stored[key] for key in keys})

@@ -54,6 +54,12 @@ class Batches(Dataset[Batch]):
         return Batch(images, sizes, torch.from_numpy(np.stack(scales)), _targets(samples), ids, domains)
 
 
+def single_batch(pixels: np.ndarray, fit: Fit) -> Batch:
+    """A batch of one image that has no labels."""
+    record = Record("", pixels, (pixels.shape[1], pixels.shape[0]), np.zeros((0, 4)), np.zeros(0, np.int64))
+    return Batches([record], fit)[[Pick(0)]]
+
+
 def stack_images(images: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
     """Pad images at the right and bottom into one channels-last tensor. Also returns their sizes."""
     sizes = np.array([image.shape[1::-1] for image in images])

@@ -10,12 +10,12 @@ from drone_ood.data.index import Index
 from drone_ood.data.loading import make_loader, scoring_order
 from drone_ood.data.samples import Batches
 from drone_ood.errors import require_count
-from drone_ood.inference.predictor import Predictor
+from drone_ood.inference.predictor import BasePredictor
 from drone_ood.structures import Detections
 
 
 def detect_split(
-    predictor: Predictor, index: Index, settings: Mapping[str, Any]
+    predictor: BasePredictor, index: Index, settings: Mapping[str, Any]
 ) -> tuple[dict[int, Detections], dict[int, float]]:
     """Each image's detections and active share, by position."""
     data, trainer = settings["data"], settings["trainer"]

@@ -2,11 +2,14 @@
 
 import copy
 from collections.abc import Iterator
+from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from drone_ood.data.images import padded
 from drone_ood.data.samples import stack_images
 from drone_ood.devices import allows_half, choose_device
 from drone_ood.errors import require_count
@@ -23,6 +26,7 @@ from drone_ood.sparse.conv import break_even
 from drone_ood.structures import SIZE_MULTIPLE, Batch, Detections
 
 _TILE_PIXELS_AT_ONCE = 2**21
+_COVERAGE_STRIDE = 4
 
 
 class Found(NamedTuple):
@@ -31,12 +35,9 @@ class Found(NamedTuple):
     detections: Detections
     """In the original image's pixels."""
     masks: Tensor | None
-    """`[branches, positions]`: what the head computed. None for a dense head."""
-
-    @property
-    def active(self) -> float:
-        """The share of positions that the head computed."""
-        return 1.0 if self.masks is None else int(self.masks.count_nonzero()) / self.masks.numel()
+    """`[branches, positions]`: what the head computed. None if that is everything, or is not known."""
+    active: float
+    """The share of positions that the head computed."""
 
 
 @torch.no_grad()
@@ -55,25 +56,20 @@ def optimise(model: Detector, device: torch.device, half: bool) -> Detector:
     return model.requires_grad_(False)
 
 
-class Predictor:
-    """Runs a snapshot of `model` on `device`. On CUDA it uses graphs, and half precision unless `half=False`.
+class BasePredictor:
+    """Detects in batches. With a `tile`, it cuts each image into squares of that side and merges what it finds."""
 
-    With a `tile`, it cuts each image into squares of that side and merges what it finds.
-    """
-
-    def __init__(self, model: Detector, device: torch.device, half: bool = True, tile: int | None = None) -> None:
-        self.device, self.half = device, half and device.type == "cuda"
+    def __init__(self, device: torch.device, tile: int | None, nms_iou: float) -> None:
+        self.device, self.nms_iou = device, nms_iou
         self.tile = None if tile is None else require_count(tile, "data.tile", SIZE_MULTIPLE)
-        self.model = optimise(model, device, self.half)
-        self.graphs = GraphCache(self.model, device) if backend.has_kernels(device) and model.fixed_shapes else None
 
-    @staticmethod
-    def of(model: Detector, settings: Settings, device: torch.device | None = None) -> "Predictor":
-        """The predictor that a command's settings ask for."""
-        trainer = settings["trainer"]
-        return Predictor(
-            model, device or choose_device(trainer), allows_half(trainer["precision"]), settings["data"]["tile"]
-        )
+    def run(self, batch: Batch) -> list[Found]:
+        """One pass of the network, with no tiling."""
+        raise NotImplementedError
+
+    def coverage(self, batch: Batch, found: Found) -> np.ndarray | None:
+        """For a batch of one image, a coarse map of where the head computed anything, if that is known."""
+        return None
 
     def __call__(self, batch: Batch) -> list[Found]:
         found = [result for part in self.inputs(batch) for result in self.run(part)]
@@ -83,9 +79,11 @@ class Predictor:
         for width, height in batch.sizes.int().tolist():
             windows = tile_windows((width, height), self.tile)
             parts, found = found[: len(windows)], found[len(windows) :]
-            detections = merge_tiles([part.detections for part in parts], windows, (width, height), self.model.nms_iou)
+            detections = merge_tiles([part.detections for part in parts], windows, (width, height), self.nms_iou)
             masks = [part.masks for part in parts if part.masks is not None]
-            merged.append(Found(detections, torch.cat(masks, 1) if masks else None))
+            merged.append(
+                Found(detections, torch.cat(masks, 1) if masks else None, fmean(part.active for part in parts))
+            )
         return merged
 
     def inputs(self, batch: Batch) -> Iterator[Batch]:
@@ -102,9 +100,50 @@ class Predictor:
                 )
                 yield batch._replace(images=images, sizes=sizes, scales=torch.ones_like(sizes))
 
+
+class Predictor(BasePredictor):
+    """Runs a snapshot of `model` on `device`. On CUDA it uses graphs, and half precision unless `half=False`."""
+
+    def __init__(self, model: Detector, device: torch.device, half: bool = True, tile: int | None = None) -> None:
+        super().__init__(device, tile, model.nms_iou)
+        self.model = optimise(model, device, half and device.type == "cuda")
+        self.graphs = GraphCache(self.model, device) if backend.has_kernels(device) and model.fixed_shapes else None
+
+    @staticmethod
+    def of(model: Detector, settings: Settings, device: torch.device | None = None) -> "Predictor":
+        """The predictor that a command's settings ask for."""
+        trainer = settings["trainer"]
+        return Predictor(
+            model, device or choose_device(trainer), allows_half(trainer["precision"]), settings["data"]["tile"]
+        )
+
+    def level_masks(self, masks: Tensor, size: tuple[int, int]) -> list[np.ndarray]:
+        """`Found.masks` of an input of `size`, as `[branches, height, width]` for each level."""
+        shapes = [(-(-padded(size)[1] // stride), -(-padded(size)[0] // stride)) for stride in self.model.strides]
+        levels = masks.split([height * width for height, width in shapes], 1)
+        return [level.unflatten(1, shape).numpy() for level, shape in zip(levels, shapes, strict=True)]
+
+    def coverage(self, batch: Batch, found: Found) -> np.ndarray | None:
+        if found.masks is None:
+            return None
+        width, height = batch.sizes[0].int().tolist()
+        windows = [(0, 0, width, height)] if self.tile is None else tile_windows((width, height), self.tile)
+        covered = np.zeros((-(-height // _COVERAGE_STRIDE), -(-width // _COVERAGE_STRIDE)), bool)
+        for (left, top, right, bottom), masks in zip(windows, found.masks.chunk(len(windows), 1), strict=True):
+            part = covered[
+                top // _COVERAGE_STRIDE : -(-bottom // _COVERAGE_STRIDE),
+                left // _COVERAGE_STRIDE : -(-right // _COVERAGE_STRIDE),
+            ]
+            for level, stride in zip(
+                self.level_masks(masks, (right - left, bottom - top)), self.model.strides, strict=True
+            ):
+                spread = level.any(0).repeat(stride // _COVERAGE_STRIDE, 0).repeat(stride // _COVERAGE_STRIDE, 1)
+                rows, columns = np.minimum(part.shape, spread.shape)
+                part[:rows, :columns] |= spread[:rows, :columns]
+        return covered
+
     @torch.no_grad()
     def run(self, batch: Batch) -> list[Found]:
-        """One pass of the network, with no tiling."""
         head = self.model.head
         with torch.autocast(self.device.type, enabled=False):
             if self.graphs:
@@ -118,6 +157,7 @@ class Predictor:
             Found(
                 Detections(boxes[at, :count], rows[at, :count, 4], rows[at, :count, 5].long()),
                 None if masks is None else masks[:, at],
+                1.0 if masks is None else int(masks[:, at].count_nonzero()) / masks[:, at].numel(),
             )
             for at, count in enumerate(counts)
         ]

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from drone_ood.sparse import backend
@@ -41,6 +42,8 @@ def active_rows(keep: Tensor, x: Tensor, layout: Layout, crowded: bool = False) 
 
     The kernels never read the count back, so the caller says whether it expects a mask `crowded` past break-even.
     """
+    if torch.compiler.is_exporting():
+        return TracedRows(keep.nonzero()[:, 0], layout)
     if backend.runs_kernels(x):
         return KernelRows(keep, layout, dense=crowded)
     if not backend.is_gather_only() and keep.count_nonzero() > break_even(x.shape[1], x.device) * len(keep):
@@ -121,3 +124,24 @@ class KernelRows:
         if staged is not out:
             kernels.finish(staged, out, self.rows, self.layout)
         return out
+
+
+class TracedRows:
+    """Gather and matmul as `torch.export` can follow them: never in place, and with no branch on the count.
+
+    Of the listed `rows`, only the `valid` ones change, which lets a list have a fixed length.
+    """
+
+    def __init__(self, rows: Tensor, layout: Layout, valid: Tensor | None = None) -> None:
+        near = layout.neighbours[rows].long()
+        self.rows, self.valid, self.segments = rows, valid, layout.segments[rows].long()
+        self.sources, self.inside = near.clamp(min=0), (near >= 0)[..., None]
+
+    def conv(self, x: Tensor, conv: nn.Conv2d, out: Tensor, epilogue: Epilogue | None = None) -> Tensor:
+        patches = F.embedding(self.sources, x) * self.inside.to(x.dtype)
+        values = F.linear(patches.flatten(1), tap_matrix(conv.weight), conv.bias)
+        if epilogue:
+            values = (epilogue.affine.apply(values, self.segments) + F.embedding(self.rows, epilogue.residual)).relu()
+        if self.valid is not None:
+            values = torch.where(self.valid[:, None], values, F.embedding(self.rows, out))
+        return out.index_put((self.rows,), values)

@@ -14,7 +14,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     On a CPU a large product runs as a 1x1 convolution: that reaches oneDNN, which is twice as fast as MKL on AMD.
     """
-    if x.device.type != "cpu" or len(x) * weight.numel() < _LARGE_PRODUCT:
+    if x.device.type != "cpu" or torch.compiler.is_exporting() or len(x) * weight.numel() < _LARGE_PRODUCT:
         return F.linear(x, weight, bias)
     image = x.view(1, len(x), 1, -1).permute(0, 3, 1, 2)
     return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).flatten(0, 2)

@@ -1,7 +1,8 @@
 """All levels and all images of a feature pyramid as one `[rows, channels]` matrix."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from contextlib import nullcontext
+from functools import cached_property, lru_cache, wraps
 from itertools import accumulate
 from typing import TypeVar
 from weakref import WeakSet
@@ -21,9 +22,14 @@ PADDED_TAPS = 16
 _live: "WeakSet[Layout]" = WeakSet()
 
 
-def _table(build: Callable[["Layout"], T]) -> "cached_property[T]":
+def _outside_inference_mode(build: Callable[["Layout"], T], layout: "Layout") -> T:
     # A table first built under inference mode must still be usable in a later training step.
-    return cached_property(torch.inference_mode(False)(build))
+    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
+        return build(layout)
+
+
+def _table(build: Callable[["Layout"], T]) -> "cached_property[T]":
+    return cached_property(wraps(build)(lambda layout: _outside_inference_mode(build, layout)))
 
 
 class Layout:
@@ -43,7 +49,8 @@ class Layout:
     @staticmethod
     def of(levels: Sequence[Tensor]) -> "Layout":
         """The shared layout of `[batch, channels, height, width]` maps."""
-        return _shared(len(levels[0]), tuple((x.shape[2], x.shape[3]) for x in levels), levels[0].device)
+        make = Layout if torch.compiler.is_exporting() else _shared  # an export's shapes are symbols
+        return make(levels[0].shape[0], tuple((x.shape[2], x.shape[3]) for x in levels), levels[0].device)
 
     @staticmethod
     def in_use() -> list["Layout"]:
@@ -86,8 +93,8 @@ class Layout:
         """`[positions, 3]`: the x, y and level of each position of one image."""
         levels = []
         for level, (height, width) in enumerate(self.shapes):
-            cell = torch.arange(height * width, device=self.device)
-            levels.append(torch.stack([cell % width, cell // width, torch.full_like(cell, level)], 1))
+            y, x = torch.meshgrid([torch.arange(side, device=self.device) for side in (height, width)], indexing="ij")
+            levels.append(torch.stack([x, y, torch.full_like(x, level)], 2).flatten(0, 1))
         return torch.cat(levels)
 
     @_table
@@ -126,12 +133,13 @@ class Layout:
     @_table
     def segment_sizes(self) -> Tensor:
         """`[segments]`: the rows in each segment."""
-        return torch.tensor(self.areas, device=self.device).repeat_interleave(self.batch)
+        return torch.cat([torch.full((self.batch,), area, device=self.device) for area in self.areas])
 
     @_table
     def segments(self) -> Tensor:
         """`[rows]`: each row's segment."""
-        return torch.repeat_interleave(self.segment_sizes, output_size=self.rows).int()
+        ids = torch.arange(len(self.areas) * self.batch, dtype=torch.int32, device=self.device).view(-1, self.batch, 1)
+        return torch.cat([level.expand(-1, area).flatten() for level, area in zip(ids, self.areas, strict=True)])
 
     @_table
     def chunks(self) -> tuple[Tensor, Tensor]:
@@ -149,7 +157,8 @@ class Layout:
 
 
 def _windows(ids: Tensor) -> Tensor:
-    return F.pad(ids, (1, 1, 1, 1), value=-1).unfold(1, 3, 1).unfold(2, 3, 1).reshape(-1, 9)
+    framed, (height, width) = F.pad(ids, (1, 1, 1, 1), value=-1), ids.shape[1:]
+    return torch.stack([framed[:, y : y + height, x : x + width] for y in range(3) for x in range(3)], -1).view(-1, 9)
 
 
 _shared = lru_cache(maxsize=32)(Layout)

@@ -56,7 +56,8 @@ def _piece_rows(x: Tensor) -> int:
 
 def group_moments(x: Tensor, layout: Layout, norm: nn.GroupNorm, correction: int = 0) -> Moments:
     """Statistics of `[rows, channels]` in each segment and each of `norm`'s groups. `correction=1` is unbiased."""
-    return Moments(*_GroupMoments.apply(x, layout, norm.num_groups, correction, norm.eps))
+    compute = _two_pass_moments if torch.compiler.is_exporting() else _GroupMoments.apply
+    return Moments(*compute(x, layout, norm.num_groups, correction, norm.eps))
 
 
 def weighted_moments(x: Tensor, weights: Tensor, groups: int) -> tuple[Tensor, Tensor]:
@@ -87,11 +88,11 @@ def _two_pass_moments(x: Tensor, layout: Layout, groups: int, correction: int, e
     means, variances = [], []
     for level in layout.split(x):
         mean = _group_mean(level.mean(1, dtype=dtype), groups)
-        pieces = level.split(max(1, _piece_rows(x) // layout.batch), 1)
+        pieces = [level] if torch.compiler.is_exporting() else level.split(max(1, _piece_rows(x) // layout.batch), 1)
         squares = torch.stack([(piece - mean[:, None]).square_().sum(1) for piece in pieces]).sum(0)
         group = x.shape[1] // groups
         means.append(mean)
-        variances.append(_group_mean(squares, groups) * (group / max(level.shape[1] * group - correction, 1)))
+        variances.append(_group_mean(squares, groups) * group / torch.sym_max(level.shape[1] * group - correction, 1))
     return torch.cat(means), (torch.cat(variances) + eps).rsqrt()
 
 

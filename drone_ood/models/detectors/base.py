@@ -102,10 +102,6 @@ class Detector(nn.Module):
             raise InputError(f"An input of {width}x{height} must be padded to a multiple of {SIZE_MULTIPLE}.")
         return self.neck(self.backbone(images))
 
-    def level_shapes(self, images: Tensor) -> list[tuple[int, int]]:
-        """The height and width of each level for these images."""
-        return [(math.ceil(images.shape[2] / stride), math.ceil(images.shape[3] / stride)) for stride in self.strides]
-
     @torch.no_grad()
     def forward(self, images: Tensor, sizes: Tensor) -> Prediction:
         """Detect objects. Boxes are clipped to the `[batch, 2]` sizes that the images had before padding."""

@@ -24,7 +24,7 @@ class OneStage(Detector):
 
     def by_prior(self, output: HeadOutput) -> list[Tensor]:
         """Each branch as `[batch, priors, outputs]`."""
-        return [x.reshape(len(x), x.shape[1] * self.priors_per_position, -1) for x in output.outputs]
+        return [x.unflatten(2, (self.priors_per_position, -1)).flatten(1, 2) for x in output.outputs]
 
     def classifier_weights(self) -> list[str]:
         return ["head.towers.0.predictor.weight"]
@@ -52,7 +52,7 @@ class OneStage(Detector):
 
     def decode(self, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor) -> Tensor:
         logits, raw = computed_only(output.outputs[0], output.masks).flatten(1), self.by_prior(output)[1]
-        best, index = logits.topk(min(self.candidates, logits.shape[1]))
+        best, index = logits.topk(torch.sym_min(self.candidates, logits.shape[1]))
         priors = index // self.classes
         chosen = raw.gather(1, priors[..., None].expand(-1, -1, raw.shape[2])).float()
         boxes = self.boxes(chosen, priors, Layout.of(levels))

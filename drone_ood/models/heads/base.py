@@ -74,7 +74,7 @@ class Tower(nn.Module):
 
     def blank(self, x: Tensor) -> Tensor:
         """`[rows, outputs]` as if every row of `x` were skipped."""
-        return x.new_empty(len(x), len(self.inactive)).copy_(self.inactive)
+        return self.inactive.to(x.dtype).repeat(x.shape[0], 1)
 
 
 class Head(nn.Module):

@@ -22,7 +22,7 @@ from drone_ood.models.heads.contexts import CONTEXTS, Context
 from drone_ood.models.heads.masks import FixedRatio, LayerwiseAMM, MaskTarget, gumbel_gate
 from drone_ood.models.heads.norms import NORMS, Observed, SparseNorm
 from drone_ood.sparse.backward import Support, closed_gate
-from drone_ood.sparse.conv import Epilogue, active_rows
+from drone_ood.sparse.conv import ActiveRows, Epilogue, active_rows
 from drone_ood.sparse.dense import dense_conv, thin_conv
 from drone_ood.sparse.layout import Layout
 from drone_ood.sparse.norm import Moments, group_moments
@@ -77,9 +77,8 @@ class SparseTower(Tower):
         return self.residual(x, context), moments
 
     @torch.no_grad()
-    def infer(self, x: Tensor, layout: Layout, keep: Tensor, crowded: bool) -> Tensor:
-        """`[rows, outputs]`, computed only where the `[rows]` mask `keep` is true."""
-        rows = active_rows(keep, x, layout, crowded)
+    def infer(self, x: Tensor, layout: Layout, keep: Tensor, rows: ActiveRows) -> Tensor:
+        """`[rows, outputs]`, computed only at the `rows` that the mask `keep` lists."""
         residual, moments = self._surroundings(x, layout, keep)
         canvas = residual.relu()
         for conv, norm in self._layers():
@@ -162,7 +161,8 @@ class CEASCHead(Head):
             return self._learn(x, layout, [gumbel_gate(logit) for logit in logits], positives)
         keeps = [logit >= 0 for logit in logits]
         outputs = [
-            layout.by_image(self.tower(at).infer(x, layout, keep, self.crowded)) for at, keep in enumerate(keeps)
+            layout.by_image(self.tower(at).infer(x, layout, keep, active_rows(keep, x, layout, self.crowded)))
+            for at, keep in enumerate(keeps)
         ]
         return HeadOutput(outputs, torch.stack([layout.by_image(keep) for keep in keeps]), {})
 

@@ -1,0 +1,103 @@
+"""Exports in ONNX Runtime against PyTorch, on images other than the traced one."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import drone_ood
+from drone_ood.data.readers.demo import draw_scene
+from tests.support import QUICK, read_json, refusal, run
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def scene(size, seed=1):
+    return draw_scene("", np.random.default_rng(seed), size).image
+
+
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    run("export", f"ckpt={trained}", f"run_dir={folder}")
+    return folder / "model.onnx"
+
+
+def assert_same(got, want):
+    assert got.names == want.names
+    assert got.boxes == pytest.approx(want.boxes, abs=0.02) and got.scores == pytest.approx(want.scores, abs=1e-4)
+
+
+@pytest.mark.parametrize("size", [(320, 256), (256, 320), (333, 150), (700, 40)])
+def test_the_export_detects_what_pytorch_does(trained, exported, size):
+    want = drone_ood.load(trained, "cpu")(scene(size))
+    assert len(want.names) > 2 or size == (700, 40)
+    assert_same(drone_ood.load(exported)(scene(size)), want)
+
+
+def test_it_stands_alone_and_stays_sparse(trained, exported):
+    session, large = onnxruntime.InferenceSession(exported), scene((320, 256)).repeat(2, 0).repeat(2, 1)
+    boxes, active = session.run(["boxes", "active"], {"image": large})
+    assert boxes == pytest.approx(drone_ood.load(trained, "cpu")(large).boxes, abs=0.05) and 0 < active < 0.3
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["car", "truck", "boat", "tent"]
+    assert sum(node.op_type == "NonZero" for node in onnx.load(exported).graph.node) == 2
+
+
+def test_eval_and_predict_take_it(trained, exported, tmp_path):
+    run("eval", f"ckpt={exported}", f"run_dir={tmp_path}")
+    assert read_json(tmp_path / "metrics.json") == pytest.approx(read_json(trained / "metrics.json"), abs=0.5)
+    run(
+        "predict",
+        f"ckpt={exported}",
+        f"source={tmp_path / 'plots/predictions.png'}",
+        "masks=true",
+        f"run_dir={tmp_path}",
+    )
+    assert (tmp_path / "annotated/predictions.png.jpg").is_file()
+
+
+def test_an_empty_mask(exported):
+    model = onnx.load(exported)
+    biases = [tensor for tensor in model.graph.initializer if tensor.name.endswith("mask.bias")]
+    for tensor in biases:
+        tensor.CopyFrom(onnx.numpy_helper.from_array(np.float32([-1e4]), tensor.name))
+    boxes, active = onnxruntime.InferenceSession(model.SerializeToString()).run(
+        ["boxes", "active"], {"image": scene((320, 256))}
+    )
+    assert len(biases) == 2 and boxes.shape == (0, 4) and active == 0
+
+
+@pytest.mark.parametrize("budget", [600, 10])
+def test_the_fixed_variant_reports_overflow(trained, tmp_path, budget):
+    run("export", f"ckpt={trained}", "format=onnx_fixed", "shape=[640,512]", f"budget={budget}", f"run_dir={tmp_path}")
+    path, image = tmp_path / "model_fixed.onnx", scene((320, 256)).repeat(2, 0).repeat(2, 1)
+    boxes, overflow = onnxruntime.InferenceSession(path).run(["boxes", "overflow"], {"image": image})
+    assert boxes.shape == (500, 4) and (overflow > 0) == (budget == 10)
+    assert not {"NonZero", "Loop", "If"} & {node.op_type for node in onnx.load(path).graph.node}
+    if budget == 600:
+        assert_same(drone_ood.load(path)(image), drone_ood.load(trained, "cpu")(image))
+        with pytest.raises(drone_ood.InputError, match="takes only 640x512"):
+            drone_ood.load(path)(scene((100, 300)))
+
+
+@pytest.mark.parametrize("choice", [("detector=retinanet", "head=querydet"), ("detector=fsaf", "head=dense")])
+def test_other_one_stage_models(tmp_path, choice):
+    run("train", *QUICK, *choice, "head.depth=1", "detector.min_score=0", f"run_dir={tmp_path / 'run'}")
+    run("export", f"ckpt={tmp_path / 'run'}", f"run_dir={tmp_path}")
+    got, want = (drone_ood.load(tmp_path / name, "cpu")(scene((300, 200))) for name in ("model.onnx", "run"))
+    assert got.scores[:20] == pytest.approx(want.scores[:20], abs=1e-5) and len(want.scores) > 20
+
+
+def test_a_two_stage_model_is_refused(tmp_path):
+    run("train", *QUICK, "detector=faster_rcnn", f"run_dir={tmp_path / 'run'}")
+    assert "only one-stage" in refusal("export", f"ckpt={tmp_path / 'run'}", f"run_dir={tmp_path}")
+
+
+def test_slim_weights(trained, tmp_path):
+    last = trained / "checkpoints/last.ckpt"
+    run("export", f"ckpt={last}", "format=weights", f"run_dir={tmp_path}")
+    assert (tmp_path / "model.ckpt").stat().st_size < last.stat().st_size / 2
+    assert "run_dir" not in torch.load(tmp_path / "model.ckpt")["drone_ood"]["settings"]
+    assert_same(*(drone_ood.load(path)(scene((320, 256))) for path in (tmp_path / "model.ckpt", last)))
