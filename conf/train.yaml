@@ -35,7 +35,7 @@ loss:
   alpha: 1.0 # weight of L_norm
   beta: 10.0 # weight of the mask's loss
   lambda_ctx: 1.0 # weight of feat_orth's domain classifier
-  lambda_p: 1.0 # weight of feat_orth's penalty
+  lambda_p: 300.0 # weight of feat_orth's penalty, which lies from 0 to 1
 
 search:
   lr: ${size.search.lr} # of the architecture's Adam

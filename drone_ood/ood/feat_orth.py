@@ -60,7 +60,13 @@ class FeatOrth(ERM):
     compares_domains = True
 
     def __init__(
-        self, model: Detector, domains: int, *, lambda_ctx: float = 1.0, lambda_p: float = 1.0, threshold: float = 1e-3
+        self,
+        model: Detector,
+        domains: int,
+        *,
+        lambda_ctx: float = 1.0,
+        lambda_p: float = 300.0,
+        threshold: float = 1e-3,
     ) -> None:
         super().__init__(model, domains)
         self.lambda_ctx = require_number(lambda_ctx, "loss.lambda_ctx")

@@ -29,9 +29,10 @@ _OPSET = 18
 
 _BEFORE = """
 before (uint8[{shape}, 3] image) => (float[1, 3, "high", "wide"] fitted, float[1, 2] fitted_size, float[4] undo)
-<float[1] long = {{{long}}}, float[1] short = {{{short}}}, float[1] most = {{{most}}}, float[1] multiple = {{{multiple}}},
- float[1, 3, 1, 1] padding = {{{padding}}}, float[1] unit = {{1}}, int64[1] first = {{0}}, int64[2] swap = {{1, 0}},
- int64[2] leading = {{1, 3}}, int64[6] no_pads = {{0, 0, 0, 0, 0, 0}}, int64[1] twice = {{2}}>
+<float[1] long = {{{long}}}, float[1] short = {{{short}}}, float[1] most = {{{most}}},
+ float[1] multiple = {{{multiple}}}, float[1, 3, 1, 1] padding = {{{padding}}}, float[1] unit = {{1}},
+ int64[1] first = {{0}}, int64[2] swap = {{1, 0}}, int64[2] leading = {{1, 3}},
+ int64[6] no_pads = {{0, 0, 0, 0, 0, 0}}, int64[1] twice = {{2}}>
 {{
     sides_int = Shape<end = 2>(image)
     sides = Cast<to = 1>(sides_int)
@@ -68,10 +69,12 @@ before (uint8[{shape}, 3] image) => (float[1, 3, "high", "wide"] fitted, float[1
 
 # Shifting each class's boxes far apart makes one NMS serve for all classes.
 _AFTER = """
-after (float[1, "n", 6] found, float[4] factors) => (float[{count}, 4] boxes, float[{count}] scores, int64[{count}] labels)
-<int64[1] limit = {{{limit}}}, float[1] iou = {{{iou}}}, float[1] min_score = {{{min_score}}}, float[1] apart = {{{apart}}},
- int64[4] parts = {{2, 2, 1, 1}}, int64[3] out_parts = {{4, 1, 1}}, int64[3] as_row = {{1, 1, -1}}, int64 box_index = {{2}},
- int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] last = {{2}}, float[1] nothing = {{0}}, float[{limit}, 6] spare = {{{spare}}}>
+after (float[1, "n", 6] found, float[4] factors)
+    => (float[{count}, 4] boxes, float[{count}] scores, int64[{count}] labels)
+<int64[1] limit = {{{limit}}}, float[1] iou = {{{iou}}}, float[1] min_score = {{{min_score}}},
+ float[1] apart = {{{apart}}}, int64[4] parts = {{2, 2, 1, 1}}, int64[3] out_parts = {{4, 1, 1}},
+ int64[3] as_row = {{1, 1, -1}}, int64 box_index = {{2}}, int64[1] zero = {{0}}, int64[1] one = {{1}},
+ int64[1] last = {{2}}, float[1] nothing = {{0}}, float[{limit}, 6] spare = {{{spare}}}>
 {{
     low, high, score, label = Split<axis = 2>(found, parts)
     extent = Sub(high, low)
