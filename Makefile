@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STAMP := $(VENV)/.installed
 
-.PHONY: demo test lint acceptance bench
+.PHONY: demo test lint acceptance bench gpu
 
 demo: $(STAMP)
 	run=runs/demo_$$(date +%Y-%m-%d_%H-%M-%S) && \
@@ -24,6 +24,12 @@ acceptance: $(STAMP)
 bench: $(STAMP)
 	$(BIN)/python -m drone_ood benchmark run_dir=runs/bench
 	$(BIN)/python -m benchmarks --folder runs/bench
+
+# Everything that needs a GPU, with whatever Python is active.
+gpu:
+	$(PYTHON) -m pytest -q -n 8
+	$(PYTHON) -m drone_ood benchmark run_dir=runs/bench
+	$(PYTHON) -m benchmarks inference training ratio detectors nas scaling --folder runs/bench
 
 $(STAMP): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -8,7 +8,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do; it spe
 
 import torch
 
-from benchmarks import datasets, inference, loading, scaling, training
+from benchmarks import datasets, deployment, inference, loading, scaling, training
 from drone_ood.files import write_json
 from drone_ood.reporting.tables import print_table
 
@@ -16,6 +16,10 @@ COMPARISONS = {
     "inference": inference.against_peers,
     "training": training.against_plain,
     "ratio": inference.against_active_share,
+    "detectors": inference.every_detector,
+    "nas": training.nas_steps,
+    "onnx": deployment.onnx_runtime,
+    "predict": deployment.predict_command,
     "scaling": scaling.scaling,
     "loader": loading.loader,
     "datasets": datasets.datasets,

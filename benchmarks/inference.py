@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from torchvision.models.detection import FCOS, RetinaNet
 
 from benchmarks import plain, subjects
+from drone_ood.inference.cost import count_gmac
 from drone_ood.inference.predictor import Predictor
 from drone_ood.inference.profile import stage_calls
 from drone_ood.inference.timing import race
@@ -58,4 +59,22 @@ def against_active_share(device: torch.device, folder: Path) -> Results:
         axes.set(title=f"width {width}", xlabel="active share", ylabel="milliseconds", ylim=(0, None))
         axes.legend()
     save_plots(folder, {f"latency_{device.type}": figure})
+    return results
+
+
+def every_detector(device: torch.device, folder: Path) -> Results:
+    """Each detector at 10% active beside its dense twin, and their speed-up as a share of their ratio of operations."""
+    batch, results = subjects.scenes(1), {}
+    for name, width in {"gfl": 512, "retinanet": 512, "fsaf": 512, "faster_rcnn": 256}.items():
+        sparse = subjects.ceasc(batch, device, width=width, detector=name)
+        models = {"dense": subjects.dense(sparse, batch, device), "sparse": sparse}
+        calls = {kind: partial(Predictor(model, device), batch) for kind, model in models.items()}
+        times = race(calls, device, *((1, 3) if device.type == "cuda" else (12, 0)))
+        milliseconds, gmac = (
+            [float(np.median(each)) for each in times.values()],
+            [count_gmac(m, batch) for m in models.values()],
+        )
+        for at, kind in enumerate(models):
+            results |= {f"{name}/{kind} ms": milliseconds[at], f"{name}/{kind} GMAC": gmac[at]}
+        results[f"{name}/share"] = milliseconds[0] / milliseconds[1] / (gmac[0] / gmac[1])
     return results

@@ -45,10 +45,17 @@ def scenes(count: int, size: tuple[int, int] = PAPER_SIZE, boxes: int = 53) -> B
     return batch._replace(images=images, targets=Targets(rectangles, labels, owners, rectangles[:0], owners[:0]))
 
 
-def ceasc(batch: Batch, device: torch.device, active: float = 0.1, width: int = 512, sampled: bool = False) -> Detector:
-    """An untrained GFL with CEASC, whose masks keep `active` of the positions of `batch`."""
+def ceasc(
+    batch: Batch,
+    device: torch.device,
+    active: float = 0.1,
+    width: int = 512,
+    sampled: bool = False,
+    detector: str = "gfl",
+) -> Detector:
+    """An untrained detector with CEASC, whose masks keep `active` of the positions of `batch`."""
     torch.manual_seed(0)
-    model = build_model(settings(f"width={width}"), CLASSES, download=False).to(device)
+    model = build_model(settings(f"width={width}", f"detector={detector}"), CLASSES, download=False).to(device)
     calibration.align_masks(model)
     calibration.set_active(model, batch.images[:1].to(device), active, sampled)
     if not sampled:

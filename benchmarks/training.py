@@ -1,14 +1,19 @@
 """One training step, against plain dense masked training."""
 
+import copy
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.ops import FrozenBatchNorm2d
 
 from benchmarks import plain, subjects
 from drone_ood.inference.timing import peak_megabytes, race
+from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
 from drone_ood.structures import Batch, Targets
 
@@ -49,3 +54,43 @@ def against_plain(device: torch.device, folder: Path) -> dict[str, float]:
         results[f"{name}/x ceasc"] = float(np.median(times[name]) / np.median(times["ceasc"]))
         results[f"{name}/peak MB"] = peak_megabytes(step, device)
     return results
+
+
+def _torchvision_step(batch: Batch, device: torch.device, extra_stages: int) -> Callable[[], None]:
+    """A step of torchvision's Faster R-CNN, with more copies of its second stage run on the same proposals."""
+    backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None, norm_layer=FrozenBatchNorm2d)
+    for layer in (backbone.body.conv1, backbone.body.layer1):
+        layer.requires_grad_(False)
+    model = FasterRCNN(backbone, subjects.CLASSES + 1, *sorted(batch.images.shape[2:]), rpn_post_nms_top_n_train=2000)
+    stages = torch.nn.ModuleList(copy.deepcopy(model.roi_heads) for _ in range(extra_stages)).to(device)
+    optimizer = torch.optim.SGD(
+        [p for p in (*model.to(device).parameters(), *stages.parameters()) if p.requires_grad], 0.0, 0.9
+    )
+    boxes, labels = batch.targets.boxes.to(device), batch.targets.labels.to(device) + 1
+    targets = [{"boxes": boxes[a:b], "labels": labels[a:b]} for a, b in batch.targets.spans(len(batch.ids))]
+    extras: list[Tensor] = []
+    model.roi_heads.register_forward_pre_hook(lambda _, x: extras.extend(v for s in stages for v in s(*x)[1].values()))
+
+    def step() -> None:
+        extras.clear()
+        (sum(model(list(batch.images.to(device) / 255), targets).values()) + sum(extras)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def nas_steps(device: torch.device, folder: Path) -> dict[str, float]:
+    """Milliseconds for a step in single precision: the super-net beside its sub-net, and Cascade R-CNN's."""
+    torch.manual_seed(0)
+    batch = subjects.scenes(1, (640, 384))
+    supernet = build_model(subjects.settings("task=search", "data=bdd100k"), subjects.CLASSES).to(device)
+    subnet = copy.deepcopy(supernet)
+    subnet.backbone.body = supernet.backbone.body.extract().to(device).to(memory_format=torch.channels_last)
+    cascade = build_model(subjects.settings("detector=cascade_rcnn", "head=dense"), subjects.CLASSES, download=False)
+    steps = {
+        name: training_step(model, batch, False) for name, model in {"super-net": supernet, "sub-net": subnet}.items()
+    }
+    steps["Cascade R-CNN"] = training_step(cascade.to(device), batch, False)
+    steps["torchvision Faster R-CNN and two more stages"] = _torchvision_step(batch, device, 2)
+    return {f"{name}/ms": float(np.median(times)) for name, times in race(steps, device, 4).items()}

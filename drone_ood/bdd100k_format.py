@@ -65,7 +65,7 @@ class Frame(Struct, gc=False):
 
     def rows(self, path: Path, scored: bool = False) -> list[tuple[float, ...]]:
         """Each box with its label, and then its score if `scored`, or else whether it is learnt."""
-        rows = []
+        rows: list[tuple[float, ...]] = []
         for label in self.labels or (self.frames[0].objects if self.frames else None) or ():
             if (box := label.box2d) is None:  # a lane or a drivable area
                 continue

@@ -1,13 +1,22 @@
-"""Long checks of accuracy and packaging. `make acceptance` runs them."""
+"""Long checks of accuracy, packaging, memory and kills. `make acceptance` runs them."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from random import Random
 
+import cv2
+import numpy as np
 import pytest
+import torch
 
-from tests.support import read_json, run
+from drone_ood.data.readers.demo import draw_scene
+from drone_ood.reporting.plots import read_history
+from tests.support import QUICK, read_json, run
+from tests.test_resume import last_weights
 
 pytestmark = pytest.mark.acceptance
 
@@ -46,3 +55,81 @@ def test_the_small_recipe_learns_real_visdrone(unpack, tmp_path, head):
     scores = read_json(tmp_path / "run/metrics.json")
     assert scores["visdrone/AP50"] >= 12 and (head == "dense" or scores["mask/active"] < 0.08)
     assert read_json(tmp_path / "eval/metrics.json") == pytest.approx(scores, abs=0.01)
+
+
+@pytest.mark.parametrize("head", ["dense", "ceasc"])
+@pytest.mark.parametrize("detector", ["gfl", "retinanet", "fsaf", "faster_rcnn"])
+def test_every_detector_learns_the_demo(tmp_path, detector, head):
+    run("train", f"detector={detector}", f"head={head}", "logger=csv", f"run_dir={tmp_path}")
+    assert read_json(tmp_path / "metrics.json")["coco/AP50"] >= 60
+
+
+def test_a_search_changes_settles_and_retrains(tmp_path):
+    run("train", "task=search_retrain", "shift=time", "logger=csv", f"run_dir={tmp_path}")
+    history = read_history(tmp_path / "search/metrics.csv")
+    assert any(len(set(values)) > 1 for name, (_, values) in history.items() if name.startswith("search_choice"))
+    assert history["search/open_nodes"][1][-1] == 0
+    assert read_json(tmp_path / "metrics.json")["coco/AP50"] >= 50
+
+
+def test_feat_orth_separates_the_supports(tmp_path):
+    run("train", "data.bias=0.95", "head=dense", "ood=feat_orth", "logger=csv", f"run_dir={tmp_path}")
+    history = read_history(tmp_path / "metrics.csv")
+    assert history["feat_orth/overlap"][1][-1] < 0.01 and history["feat_orth/context_accuracy"][1][-1] > 0.9
+
+
+def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(tmp_path):
+    settings = (
+        *QUICK,
+        "data.scenes.train=64",
+        "trainer.max_epochs=12",
+        "checkpoint_minutes=0",
+        "trainer.accelerator=cpu",
+    )
+    command, folder, random = [sys.executable, PROJECT / "train.py"], tmp_path / "killed", Random(0)
+    subprocess.run([*command, *settings, f"run_dir={tmp_path / 'whole'}"], check=True)
+    partial, during_writes = folder / "checkpoints/.last.ckpt.partial", 0
+    for attempt in range(20):
+        partial.unlink(missing_ok=True)
+        with subprocess.Popen(
+            [*command, f"resume={folder}"] if attempt else [*command, *settings, f"run_dir={folder}"]
+        ) as job:
+            for pause in (random.uniform(0, 0.8), 0)[: 1 + attempt % 2]:  # every other kill aims at a write
+                while not partial.exists() and job.poll() is None:
+                    time.sleep(0.001)
+                time.sleep(pause)
+            job.kill()
+        assert job.returncode == -signal.SIGKILL
+        during_writes += partial.exists()
+    subprocess.run([*command, f"resume={folder}"], check=True)
+    assert during_writes >= 3
+    torch.testing.assert_close(last_weights(folder), last_weights(tmp_path / "whole"), atol=0, rtol=0)
+
+
+def peak_megabytes(*arguments):
+    job = subprocess.Popen([sys.executable, "-m", "drone_ood", *map(str, arguments)])
+    _, status, usage = os.wait4(job.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1e3
+
+
+def test_predict_needs_no_more_memory_for_a_long_video(trained, tmp_path):
+    peaks = []
+    for count in (200, 2000):
+        video = cv2.VideoWriter(str(tmp_path / f"{count}.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 30, (640, 512))
+        for at in range(count):
+            video.write(draw_scene("", np.random.default_rng(at), (640, 512)).image)
+        video.release()
+        peaks.append(
+            peak_megabytes("predict", f"ckpt={trained}", f"source={tmp_path}/{count}.avi", f"run_dir={tmp_path}")
+        )
+    assert peaks[1] < peaks[0] + 50
+
+
+def test_a_48_megapixel_photo_fits_in_4_gb(trained, tmp_path):
+    cv2.imwrite(
+        str(tmp_path / "a.jpg"), np.tile(draw_scene("", np.random.default_rng(0), (1000, 750)).image, (8, 8, 1))
+    )
+    arguments = f"ckpt={trained}", f"source={tmp_path / 'a.jpg'}", "data.tile=1024", "masks=true", f"run_dir={tmp_path}"
+    assert peak_megabytes("predict", *arguments) < 4000
+    assert max(row["bbox"][0] for row in read_json(tmp_path / "predictions.json")) > 7500

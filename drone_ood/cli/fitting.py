@@ -75,7 +75,7 @@ def fit(job: Job) -> float | None:
     settings, start = _starting_point(job, resumed)
     model, data = prepare(settings, start)
     task = TASKS[settings["task"]](model, data, settings)
-    data.position = tuple(resumed.entries[POSITION]) if resumed else (0, 0)
+    data.position = resumed.entries[POSITION] if resumed else (0, 0)
     recorder = Recorder(job.folder, settings["checkpoint_minutes"], data.position)
     if resumed and best.exists():
         recorder.restore_best(Checkpoint.read(best).entries)

@@ -142,7 +142,7 @@ def _shift_sizes(index: Index, splits: Splits) -> dict[str, int]:
 
 def _print(summary: dict[str, dict[str, Any]]) -> None:
     def flat(counts: dict[str, Any], prefix: str = "") -> dict[str, str]:
-        cells = {}
+        cells: dict[str, str] = {}
         for key, value in counts.items():
             if isinstance(value, dict):
                 cells |= flat(value, f"{key.replace('_', ' ')}: ")

@@ -77,7 +77,7 @@ def run(job: Job) -> None:
         closing(_Outputs(job, checkpoint.classes, file)) as outputs,
         ThreadPoolExecutor(1) as writer,
     ):
-        written = writer.submit(bool)
+        written = writer.submit(lambda: None)
         try:
             for image_id, future in enumerate(bar):
                 try:

@@ -97,7 +97,7 @@ class IndexBuilder:
 
     def __init__(self) -> None:
         self._images: list[tuple[Any, ...]] = []
-        self._attributes: list[Mapping[str, str]] = []
+        self._attributes: list[Mapping[str, object]] = []
         self._rows = [np.zeros((0, 6))]
 
     def add(
@@ -107,7 +107,7 @@ class IndexBuilder:
         size: tuple[int, int],
         rows: Any,
         group: str,
-        attributes: Mapping[str, str] | None = None,
+        attributes: Mapping[str, object] | None = None,
         key: object = "",
     ) -> None:
         """`rows` hold a box, its label, and whether it is learnt. `image` is "" if its file is missing.

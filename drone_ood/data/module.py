@@ -34,7 +34,7 @@ class DetectionData(LightningDataModule):
         """Whether the reported scores come from other images than those that choose the checkpoint."""
         self.domains, self.domain_numbers = np.unique(self.train_records.columns["domain"], return_inverse=True)
         self.balanced = len(self.domains) > 1 and (self.splits.shift is not None or settings["ood"]["name"] != "erm")
-        self.position: tuple[int, ...] = (0, 0)
+        self.position: tuple[int, int] = (0, 0)
         """The epoch and batch that training starts at."""
         if not self.splits.is_labelled:
             raise InputError(f"data.split={data['split']} has no annotations to score against.")
@@ -48,7 +48,7 @@ class DetectionData(LightningDataModule):
         shapes = [(crop, crop) if crop else padded(self.fit.size(size)) for size in sizes]
         balance = self.domain_numbers if self.balanced else None
         order = TrainingOrder(shapes, self.batch_size, self.repeats, self.seed, rank, ranks, balance)
-        order.resumed_at = self.position[0], self.position[1]
+        order.resumed_at = self.position
         batches = Batches(self.train_records, self.fit, self.augment, self.domain_numbers)
         return make_loader(batches, order, self.workers, self.trainer.strategy.root_device)
 

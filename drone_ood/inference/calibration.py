@@ -61,6 +61,6 @@ def dense_twin(model: Detector) -> Detector:
     """A copy of `model` with a dense head of the same shape. It is for timing: its detections mean nothing."""
     twin, head = copy.deepcopy(model), model.head
     twin.head = DenseHead(head.width, head.branches, depth=len(head.tower(0).convs))
-    twin.head.to(model.stride_table.device, memory_format=torch.channels_last)
+    twin.head.to(model.stride_table.device).to(memory_format=torch.channels_last)
     twin.head.load_state_dict(head.state_dict(), strict=False)
     return twin

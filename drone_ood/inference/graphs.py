@@ -1,5 +1,6 @@
 """Replaying a function as a CUDA graph, which removes the cost of launching its kernels one by one."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from drone_ood.sparse.layout import Layout
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -36,6 +39,7 @@ class GraphCache(Generic[T]):
 
     def __init__(self, function: Callable[..., T], device: torch.device, capacity: int = 8) -> None:
         self.function, self.device, self.capacity = function, device, capacity
+        self.capturable = True
         self.entries: OrderedDict[Hashable, Graph[T] | None] = OrderedDict()
 
     def __call__(self, *inputs: Tensor, variant: Hashable = None) -> T:
@@ -44,7 +48,7 @@ class GraphCache(Generic[T]):
         seen, entry = key in self.entries, self.entries.pop(key, None)
         while len(self.entries) >= self.capacity:
             self.entries.popitem(last=False)
-        if not seen:
+        if not seen or not self.capturable:
             outputs = self.function(*(x.to(self.device) for x in inputs))
             self.entries[key] = None
             return outputs
@@ -53,7 +57,12 @@ class GraphCache(Generic[T]):
             self.function(*static)  # builds any table that has left its cache, which a capture cannot do
             # Graphs run one at a time, so they share their working memory.
             pool = next((other.graph.pool() for other in self.entries.values() if other), None)
-            entry = Graph(self.function, static, pool)
+            try:
+                entry = Graph(self.function, static, pool)
+            except RuntimeError as error:  # some timm backbones copy from the host as they run
+                log.warning("This model cannot replay as a CUDA graph, so it runs as usual: %s", error)
+                self.capturable = False
+                return self.function(*static)
         self.entries[key] = entry
         for target, x in zip(entry.inputs, inputs, strict=True):
             target.copy_(x, non_blocking=True)

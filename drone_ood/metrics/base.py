@@ -76,7 +76,8 @@ class DetectionMetric(Metric):
                 scores.values["mask/active"] = float(np.mean(active))
             return scores
 
-        scores, done = score(sorted(found)), {}
+        scores = score(sorted(found))
+        done: dict[tuple[int, ...], Scores] = {}
         for prefix, positions in self.subsets.items():
             if chosen := tuple(at for at in positions.tolist() if at in found):
                 done[chosen] = done.get(chosen) or score(list(chosen))

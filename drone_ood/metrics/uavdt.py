@@ -20,7 +20,8 @@ class UAVDTMetric(DetectionMetric):
         kept, outcomes = [np.zeros((0, 6))], [np.zeros((0, 1))]
         for record, rows in images:
             regions = record.ignored
-            inside = ((rows[:, None, :2] > regions[:, :2]) & (rows[:, None, 2:4] < regions[:, 2:])).all(2).any(1)
+            strictly = (rows[:, None, :2] > regions[:, :2]) & (rows[:, None, 2:4] < regions[:, 2:])
+            inside = np.any(np.all(strictly, 2), 1)
             rows = rows[~inside] * [1, 1, 1, 1, 1, 0]
             kept.append(rows[best_first(rows)])
             nothing = np.zeros(len(record.boxes), bool)

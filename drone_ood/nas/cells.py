@@ -4,6 +4,7 @@ Every operation ends in a group norm without weights, so that its mixing weight 
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from timm.models.swin_transformer import SwinTransformerBlock
@@ -25,7 +26,11 @@ class SwinOperation(nn.Module):
         self.enter = nn.Conv2d(width, stage.width, stride, stride)
         self.blocks = nn.Sequential()
         for at in range(stage.depth):
-            shape = {"num_heads": stage.heads, "window_size": window, "shift_size": at % 2 * (window // 2)}
+            shape: dict[str, Any] = {
+                "num_heads": stage.heads,
+                "window_size": window,
+                "shift_size": at % 2 * (window // 2),
+            }
             self.blocks.append(
                 SwinTransformerBlock(stage.width, (window, window), always_partition=True, dynamic_mask=True, **shape)
             )

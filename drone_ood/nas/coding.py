@@ -65,7 +65,8 @@ class SparseCode(nn.Module):
     @torch.no_grad()
     def recover(self) -> float:
         """Solve for z and keep its largest entries. Returns how far z moved."""
-        z = torch.from_numpy(lasso(*(x.detach().double().cpu().numpy() for x in (self.matrix, self.b)), self.penalty))
+        matrix, target = (x.detach().double().cpu().numpy() for x in (self.matrix, self.b))
+        z = torch.from_numpy(lasso(matrix, target, self.penalty))
         change = float((z - self.z.cpu()).norm())
         self.z.copy_(z)
         self.chosen.copy_(z.abs().argsort(descending=True, stable=True)[:KEPT].sort().values)

@@ -18,7 +18,7 @@ def annotate(
     canvas = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
     if mask is not None:
         skipped = cv2.resize((~mask).astype(np.uint8), canvas.shape[1::-1], interpolation=cv2.INTER_NEAREST)
-        cv2.copyTo(canvas >> 1, skipped, canvas)
+        cv2.copyTo(cv2.convertScaleAbs(canvas, alpha=0.5), skipped, canvas)
     weight = max(1, round(max(canvas.shape) / 1200))
     for box, score, label in list(zip(*(part.tolist() for part in detections), strict=True))[::-1]:
         if score >= min_score:

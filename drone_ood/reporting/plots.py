@@ -83,7 +83,9 @@ def plot_search(history: Mapping[str, Series]) -> Figure:
 def plot_embedding(points: np.ndarray, colourings: Mapping[str, np.ndarray]) -> Figure:
     """The same `[n, 2]` points, once for each way of naming them."""
     figure = Figure((6.5 * len(colourings), 5), layout="constrained")
-    for panel, (title, names) in zip(figure.subfigures(1, len(colourings)), colourings.items(), strict=True):
+    for panel, (title, names) in zip(
+        figure.subfigures(1, len(colourings), squeeze=False)[0], colourings.items(), strict=True
+    ):
         axes = panel.add_subplot(title=f"t-SNE by {title}", xticks=[], yticks=[])
         marks = [axes.scatter(*points[names == name].T, s=8) for name in np.unique(names)]
         add_legend(axes, marks, np.unique(names).tolist())

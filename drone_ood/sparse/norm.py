@@ -85,7 +85,8 @@ def _group_mean(x: Tensor, groups: int) -> Tensor:
 
 def _two_pass_moments(x: Tensor, layout: Layout, groups: int, correction: int, eps: float) -> tuple[Tensor, Tensor]:
     dtype = torch.promote_types(x.dtype, torch.float32)
-    means, variances = [], []
+    means: list[Tensor] = []
+    variances: list[Any] = []
     for level in layout.split(x):
         mean = _group_mean(level.mean(1, dtype=dtype), groups)
         pieces = [level] if torch.compiler.is_exporting() else level.split(max(1, _piece_rows(x) // layout.batch), 1)

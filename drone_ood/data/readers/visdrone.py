@@ -61,7 +61,7 @@ class VisDrone(Source):
             with problems.guard():
                 if labelled and stem not in annotations:
                     raise InputError(f"{image} has no annotation file {parts['annotations'] / image.stem}.txt.")
-                rows = _read_rows(annotations[stem]) if labelled else []
+                rows = _read_rows(annotations[stem]) if labelled else np.zeros(0)
                 builder.add(image.stem, image, image_size(image), rows, group=stem.split("_")[0])
         return builder.finish()
 
