@@ -28,6 +28,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
 
 
+def with_commas(text: str) -> str:
+    """A table that a spreadsheet saved with semicolons or tabs. Only text without any comma is safe to change."""
+    return text if "," in text else text.replace(";" if ";" in text else "\t", ",")
+
+
 def read_json(path: Path, schema: type[T]) -> T:
     """Decode and check JSON, which may be gzipped. Keys that `schema` does not name cost neither time nor memory."""
     import msgspec
@@ -65,7 +70,8 @@ def read_numbers(
 
     Blank lines, trailing commas and a title row are skipped.
     """
-    lines = [(at, row) for at, line in enumerate(read_text(path).split("\n"), 1) if (row := line.strip(" \t,"))]
+    text = with_commas(read_text(path)) if delimiter else read_text(path)
+    lines = [(at, row) for at, line in enumerate(text.split("\n"), 1) if (row := line.strip(" \t,"))]
     if lines and _is_title(lines[0][1].split(delimiter)):
         del lines[0]
 

@@ -13,9 +13,13 @@ import numpy as np
 import pytest
 import torch
 
+from drone_ood.data.images import Fit
+from drone_ood.data.index import IndexBuilder
+from drone_ood.data.loading import TrainingOrder, make_loader
 from drone_ood.data.readers.demo import draw_scene
+from drone_ood.data.samples import Batches
 from drone_ood.reporting.plots import read_history
-from tests.support import QUICK, read_json, run
+from tests.support import QUICK, read_json, run, write_image
 from tests.test_resume import last_weights
 
 pytestmark = pytest.mark.acceptance
@@ -133,3 +137,23 @@ def test_a_48_megapixel_photo_fits_in_4_gb(trained, tmp_path):
     arguments = f"ckpt={trained}", f"source={tmp_path / 'a.jpg'}", "data.tile=1024", "masks=true", f"run_dir={tmp_path}"
     assert peak_megabytes("predict", *arguments) < 4000
     assert max(row["bbox"][0] for row in read_json(tmp_path / "predictions.json")) > 7500
+
+
+def test_loader_workers_do_not_grow_over_an_epoch(tmp_path):
+    builder, image = IndexBuilder(), write_image(tmp_path / "a.jpg", (32, 32))
+    for at in range(70_000):
+        builder.add(str(at), image, (32, 32), [[1, 1, 9, 9, 0, 1]] * 18, "")
+    order = TrainingOrder([(32, 32)] * 70_000, 64, 1, 0)
+    loader, private = make_loader(Batches(builder.finish(), Fit(32)), order, 1, torch.device("cpu")), []
+    for at, _ in enumerate(loader):
+        if at in (50, len(order) - 1):
+            report = Path(f"/proc/{loader._iterator._workers[0].pid}/smaps_rollup").read_text()
+            private.append(int(report.split("Private_Dirty:")[1].split()[0]) / 1e3)
+    assert private[1] - private[0] < 5
+
+
+def test_compiling_changes_no_loss(tmp_path):
+    for compiled in ("false", "true"):
+        run("train", *QUICK, "head=dense", f"compile={compiled}", f"run_dir={tmp_path / compiled}")
+    eager, compiled = (read_history(tmp_path / name / "metrics.csv")["loss/total"][1] for name in ("false", "true"))
+    assert compiled == pytest.approx(eager, rel=0.02)

@@ -21,7 +21,8 @@ ROW, BOX = "1 0.5 0.5 0.25 0.5\n", [[60, 24, 100, 72]]
 def coco(names, category=7, **changes):
     images = [{"id": at + 5, "file_name": name, "width": 160, "height": 96} for at, name in enumerate(names)]
     annotations = [
-        {"image_id": image["id"], "category_id": category, "bbox": [60, 24, 40, 48]} | changes for image in images
+        {"image_id": float(image["id"]), "category_id": category, "bbox": [60, 24, 40, 48]} | changes
+        for image in images
     ]
     categories = [{"id": category, "name": "no", "supercategory": "things"}, {"id": 3, "name": "cow"}]
     return {"images": images, "annotations": annotations, "categories": [*categories, {"id": 0, "name": "things"}]}

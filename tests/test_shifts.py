@@ -52,7 +52,11 @@ def test_a_wrong_shift_is_refused(shift, message):
 
 @pytest.mark.parametrize(
     "text",
-    ["a.jpg,dark\nb,dawn_dusk", "\ufeffMy flights\r\n Domain , Image\r\n\r\nDARK, A.JPG\r\n,\r\nDawn/Dusk,./b.png\r\n"],
+    [
+        "a.jpg,dark\nb,dawn_dusk",
+        "image;domain\na;dark\nb;dawn dusk",
+        "\ufeffMy flights\r\n Domain , Image\r\n\r\nDARK, A.JPG\r\n,\r\nDawn/Dusk,./b.png\r\n",
+    ],
 )
 def test_domain_files_as_people_save_them(tmp_path, text):
     assert read_domains(write_text(tmp_path / "d.csv", text)) == {"a": "dark", "b": "dawn_dusk"}

@@ -28,6 +28,8 @@ def read_one(root, text):
     "text",
     [
         CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", ",\r\n\r\n"),
         CLEAN.replace("\n", "\r").replace(",", ", "),
@@ -62,7 +64,7 @@ def test_a_malformed_row_is_named(tmp_path, row, cause):
         read_one(tmp_path, f"{CLEAN}\n{row}\n")
 
 
-@pytest.mark.parametrize("row", ["nan,nan,nan,nan,nan,nan,nan,nan", "1,2,x,4,1,4,0,0", "1;2;3;4;1;4;0;0"])
+@pytest.mark.parametrize("row", ["nan,nan,nan,nan,nan,nan,nan,nan", "1,2,x,4,1,4,0,0", "1,5;2;3;4;1;4;0;0"])
 def test_a_bad_first_row_is_not_taken_for_a_title(tmp_path, row):
     with pytest.raises(InputError, match="line 1"):
         read_one(tmp_path, f"{row}\n{CLEAN}")

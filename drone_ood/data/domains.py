@@ -14,19 +14,19 @@ from drone_ood.data.images import IMAGE_SUFFIXES
 from drone_ood.data.index import UNDEFINED, Index, domain_name
 from drone_ood.data.problems import Problems
 from drone_ood.errors import InputError
-from drone_ood.files import read_text
+from drone_ood.files import read_text, with_commas
 
 CSV_ATTRIBUTE = "domain"
 
 
 def _image_key(text: str) -> str:
-    path = text.strip().lower().replace("\\", "/").removeprefix("./")
+    path = " ".join(text.split()).lower().replace("\\", "/").removeprefix("./")
     return os.path.splitext(path)[0] if path.endswith(IMAGE_SUFFIXES) else path
 
 
 def read_domains(path: Path) -> dict[str, str]:
     """An `image,domain` file. A header is optional, and with one the columns may come in any order."""
-    reader = csv.reader(io.StringIO(read_text(path)), skipinitialspace=True)
+    reader = csv.reader(io.StringIO(with_commas(read_text(path))), skipinitialspace=True)
     try:
         rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
     except csv.Error as error:
@@ -49,7 +49,7 @@ def with_domains(index: Index, path: Path, problems: Problems) -> Index:
     values = []
     for name, image in zip(index.columns["name"].tolist(), index.columns["image"].tolist(), strict=True):
         parts = _image_key(image if isinstance(image, str) and image else name).split("/")
-        keys = [*("/".join(parts[at:]) for at in range(len(parts))), name.lower()]
+        keys = [*("/".join(parts[at:]) for at in range(len(parts))), _image_key(name)]
         values.append(next((domains[key] for key in keys if key in domains), ""))
     if not any(values):
         raise InputError(f"{path} lists none of the images, such as {index.columns['name'][0]}.")

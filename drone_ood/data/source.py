@@ -51,6 +51,11 @@ def existing_root(root: str | Path | None, layout: str) -> Path:
     return Path(root)
 
 
+def class_name(text: str) -> str:
+    """A class's name, with any run of white space as one space."""
+    return " ".join(text.split())
+
+
 def split_named_in(path: str) -> str | None:
     """The split that a relative path names, judged by its last such word: `valid` and `val2017` are `val`."""
     words = re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", path.lower())

@@ -11,7 +11,7 @@ from msgspec import Struct
 from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.problems import Problems
-from drone_ood.data.source import Source, existing_root, flight_of, split_named_in
+from drone_ood.data.source import Source, class_name, existing_root, flight_of, split_named_in
 from drone_ood.errors import InputError, choose
 from drone_ood.files import read_json, walk_files
 
@@ -22,14 +22,14 @@ _LAYOUT = (
 
 
 class _Image(Struct, gc=False):
-    id: int | str
+    id: int | float | str
     file_name: str
     width: int | None = None
     height: int | None = None
 
 
 class _Annotation(Struct, gc=False):
-    image_id: int | str
+    image_id: int | float | str
     category_id: int
     bbox: tuple[float, float, float, float]
     iscrowd: bool | None = None
@@ -39,6 +39,9 @@ class _Category(Struct):
     id: int
     name: str
     supercategory: str | None = None
+
+    def __post_init__(self) -> None:
+        self.name = class_name(self.name)
 
 
 class _File(Struct):
@@ -68,7 +71,7 @@ class CocoFolder(Source):
         # Roboflow lists the project's name as an unused category above the others.
         kept = [c for c in self._first.categories if c.id in used or c.name not in parents or c.supercategory == c.name]
         self._ids = {category.name: category.id for category in sorted(kept, key=lambda category: category.id)}
-        if len(self._ids) != len(kept) or not kept:
+        if len(self._ids) != len(kept) or not kept or "" in self._ids:
             raise InputError(f"{self.files[self.splits[0]]}: there must be categories, each with a name of its own.")
         self.classes = tuple(self._ids)
         self._by_name = defaultdict(list)
@@ -86,12 +89,12 @@ class CocoFolder(Source):
         content = self._first if split == self.splits[0] else read_json(path, _File)
         names = {category.id: category.name for category in content.categories}
         labels = {key: self.classes.index(name) for key, name in names.items() if name in self.classes}
-        rows: dict[str, list[tuple[float, ...]]] = {str(image.id): [] for image in content.images}
+        rows: dict[str, list[tuple[float, ...]]] = {_key(image.id): [] for image in content.images}
         if len(rows) != len(content.images):
             problems.error(f"{path}: several images have the same id.")
         for at, annotation in enumerate(content.annotations):
             (x, y, width, height), category = annotation.bbox, annotation.category_id
-            if str(annotation.image_id) not in rows:
+            if _key(annotation.image_id) not in rows:
                 problems.error(
                     f"{path}: annotations[{at}] is for the image id {annotation.image_id}, which is not listed."
                 )
@@ -100,7 +103,7 @@ class CocoFolder(Source):
             elif not (0 <= width < 1e9 and 0 <= height < 1e9 and abs(x) + abs(y) < 1e9):
                 problems.error(f"{path}: annotations[{at}] has a negative or infinite size: {list(annotation.bbox)}.")
             else:
-                rows[str(annotation.image_id)].append(
+                rows[_key(annotation.image_id)].append(
                     (x, y, x + width, y + height, labels[category], not annotation.iscrowd)
                 )
 
@@ -111,7 +114,7 @@ class CocoFolder(Source):
                 file, name = self._locate(relative, path, split), os.path.splitext(relative)[0]
                 stated = (image.width, image.height) if image.width and image.height else None
                 size = stated or (image_size(Path(file)) if file else (0, 0))
-                builder.add(name, file, size, rows[str(image.id)], flight_of(name), key=image.id)
+                builder.add(name, file, size, rows[_key(image.id)], flight_of(name), key=_key(image.id))
         return builder.finish()
 
     def _locate(self, relative: str, labels: Path, split: str) -> str:
@@ -129,6 +132,10 @@ class CocoFolder(Source):
             if fitness(found[0]) == fitness(found[1]):
                 raise InputError(f"{labels}: {relative} could be {found[0]} or {found[1]}.")
         return found[0] if found else ""
+
+
+def _key(image_id: float | str) -> str:
+    return str(image_id).removesuffix(".0") if isinstance(image_id, float) else str(image_id)
 
 
 def _find_splits(root: Path) -> dict[str, Path]:

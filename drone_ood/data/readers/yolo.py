@@ -11,7 +11,7 @@ import yaml
 from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.problems import Problems
-from drone_ood.data.source import Source, existing_root, flight_of, split_named_in
+from drone_ood.data.source import Source, class_name, existing_root, flight_of, split_named_in
 from drone_ood.errors import InputError, choose
 from drone_ood.files import files_by_stem, read_text, walk_files
 from drone_ood.yolo_format import read_rows
@@ -111,8 +111,8 @@ def _class_names(path: Path, names: Any) -> tuple[str, ...]:
         names = [names.get(str(at)) for at in range(len(names))]
     if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"{path}: names must be a list of classes, or a mapping from 0, 1, 2 and so on.")
-    if len(set(classes := tuple(name.strip() for name in names))) != len(names):
-        raise InputError(f"{path}: two classes have the same name.")
+    if len(set(classes := tuple(map(class_name, names))) - {""}) != len(names):
+        raise InputError(f"{path}: each class needs a name of its own.")
     return classes
 
 
