@@ -19,6 +19,12 @@ def choose_device(trainer: Mapping[str, Any]) -> torch.device:
     return torch.device("cuda", trainer["devices"][0] if isinstance(trainer["devices"], list) else 0)
 
 
+def make_current(device: torch.device) -> None:
+    """Triton kernels and CUDA graphs go to the current GPU, wherever their tensors are."""
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+
+
 def training_precision(asked: str | int, device: torch.device) -> str | int:
     """`auto` is mixed precision on a GPU, in bfloat16 where that is native, and single precision on a CPU."""
     if asked != "auto":

@@ -65,6 +65,13 @@ def test_predictor_finds_what_plain_decoding_finds():
         assert torch.equal(found.detections.labels, want[:, 5].long())
 
 
+def test_a_predictor_made_under_autocast_keeps_full_precision():
+    model, batch = small_model("width=256", "detector.min_score=0"), random_batch()
+    with torch.autocast("cpu", torch.bfloat16):
+        inside = Predictor(model, CPU)(batch)
+    torch.testing.assert_close(inside, Predictor(model, CPU)(batch), atol=0, rtol=0)
+
+
 def test_an_inactive_box_branch_yields_no_detection():
     model, batch = small_model("detector.min_score=0").eval(), random_batch()
     model.head.towers[0].mask.bias.data.fill_(1e4)

@@ -31,6 +31,9 @@ def test_two_ranks_search_and_retrain_with_equal_weights(tmp_path):
         "task=search_retrain",
         "trainer.max_epochs=3",
         "search.lr=0.05",
+        "shift=time",
+        "data.scenes.train=24",
+        "data.scenes.val=12",
     )
     command = [
         sys.executable,

@@ -13,7 +13,7 @@ from drone_ood.data.images import Fit
 from drone_ood.data.loading import scoring_order
 from drone_ood.data.readers.demo import draw_scene
 from drone_ood.data.samples import Batches
-from drone_ood.devices import choose_device
+from drone_ood.devices import choose_device, make_current
 from drone_ood.errors import choose, require_count, require_number
 from drone_ood.files import write_json
 from drone_ood.inference import calibration
@@ -42,6 +42,7 @@ _ROWS = {
 def run(job: Job) -> None:
     """Time a model beside its dense twin, and write `benchmark.json`."""
     settings, device = job.settings, choose_device(job.settings["trainer"])
+    make_current(device)
     if settings["active"] is not None:
         require_number(settings["active"], "active", 0, 1)
     results = choose({"inference": _inference, "train": _training}, settings["mode"], "mode")(job, device)

@@ -40,7 +40,9 @@ def run(job: Job) -> None:
 
 def score(splits: Splits, found: Mapping[int, Detections], active: Mapping[int, float]) -> Scores:
     """Score detections of the scored split by all of its protocols."""
-    board = Scoreboard(splits.source.protocols, splits.scored, splits.source.classes, splits.subsets)
+    board = Scoreboard(
+        splits.source.protocols, splits.scored, splits.source.classes, splits.subsets, across_ranks=False
+    )
     for image, detections in found.items():
         board.update(image, detections, active.get(image))
     return board.finish()

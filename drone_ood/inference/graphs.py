@@ -20,10 +20,13 @@ class Graph(Generic[T]):
 
     def __init__(self, function: Callable[..., T], inputs: list[Any], pool: Any = None) -> None:
         self.inputs, self.graph = inputs, torch.cuda.CUDAGraph()
-        # Thread-local, because a loader's thread may be pinning memory meanwhile.
-        with torch.cuda.graph(self.graph, pool, capture_error_mode="thread_local"):
+        with (
+            Layout.recording() as self.layouts,
+            torch.cuda.stream(torch.cuda.current_stream()),  # restores the stream even if the capture fails
+            # Thread-local, because a loader's thread may be pinning memory meanwhile.
+            torch.cuda.graph(self.graph, pool, capture_error_mode="thread_local"),
+        ):
             self.outputs = function(*inputs)
-        self.layouts = Layout.in_use()
 
     def replay(self) -> T:
         """Run the function again on whatever `inputs` now hold."""

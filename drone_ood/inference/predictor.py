@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from drone_ood.data.images import padded
 from drone_ood.data.samples import stack_images
-from drone_ood.devices import allows_half, choose_device
+from drone_ood.devices import allows_half, choose_device, make_current
 from drone_ood.errors import require_count
 from drone_ood.inference.fusion import fuse_backbone
 from drone_ood.inference.graphs import GraphCache
@@ -106,7 +106,9 @@ class Predictor(BasePredictor):
 
     def __init__(self, model: Detector, device: torch.device, half: bool = True, tile: int | None = None) -> None:
         super().__init__(device, tile, model.nms_iou)
-        self.model = optimise(model, device, half and device.type == "cuda")
+        make_current(device)
+        with torch.autocast(device.type, enabled=False):  # or validation would fold the weights in half precision
+            self.model = optimise(model, device, half and device.type == "cuda")
         self.graphs = GraphCache(self.model, device) if backend.has_kernels(device) and model.fixed_shapes else None
 
     @staticmethod
@@ -145,10 +147,10 @@ class Predictor(BasePredictor):
     @torch.no_grad()
     def run(self, batch: Batch) -> list[Found]:
         head = self.model.head
+        make_current(self.device)
         with torch.autocast(self.device.type, enabled=False):
             if self.graphs:
-                with torch.cuda.device(self.device):
-                    rows, masks = self.graphs(batch.images, batch.sizes, variant=head.crowded)
+                rows, masks = self.graphs(batch.images, batch.sizes, variant=head.crowded)
             else:
                 rows, masks = self.model(batch.images.to(self.device), batch.sizes.to(self.device))
         rows, masks = rows.cpu(), None if masks is None else masks.cpu()

@@ -30,10 +30,11 @@ def in_turn(call: Callable[[Batch], object], batches: Sequence[Batch]) -> Callab
 def stage_calls(predictor: Predictor, batch: Batch) -> dict[str, Callable[[], object]]:
     """Each stage of the predictor as a call of its own, on the inputs that it gets for `batch`."""
     model, calls = predictor.model, {}
+    replays = predictor.graphs is not None and predictor.graphs.capturable
 
     def stage(name: str, function: Callable[..., Any], *inputs: Any) -> Any:
         result = function(*inputs)
-        calls[name] = Graph(function, list(inputs)).replay if predictor.graphs else partial(function, *inputs)
+        calls[name] = Graph(function, list(inputs)).replay if replays else partial(function, *inputs)
         return result
 
     levels = stage("neck", model.neck, stage("backbone", model.backbone, batch.images.to(predictor.device)))
@@ -71,8 +72,9 @@ def _gmac(model: Detector, predictor: Predictor, batch: Batch) -> float:
 
 
 def quick_cost(model: Detector, predictor: Predictor, batches: Sequence[Batch]) -> dict[str, float]:
-    """Operations and speed on a few batches of one image. The median leaves out warm-up and graph capture."""
-    times = race({"ms": lambda: [predictor(batch) for batch in batches]}, predictor.device, 0.3, warmup=0)["ms"]
+    """Operations and speed on a few batches of one image."""
+    warmup = 3 if predictor.graphs else 0  # on a CPU the median is enough to leave out the first round
+    times = race({"ms": lambda: [predictor(batch) for batch in batches]}, predictor.device, 0.3, warmup)["ms"]
     milliseconds = float(np.median(times)) / len(batches)
     gmac = float(np.mean([_gmac(model.to(predictor.device), predictor, batch) for batch in batches]))
     millions = sum(parameter.numel() for parameter in model.parameters()) / 1e6

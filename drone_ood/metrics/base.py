@@ -42,9 +42,13 @@ class DetectionMetric(Metric):
     images: list[Tensor]
 
     def __init__(
-        self, records: Sequence[Record], classes: Sequence[str], subsets: Mapping[str, np.ndarray] | None = None
+        self,
+        records: Sequence[Record],
+        classes: Sequence[str],
+        subsets: Mapping[str, np.ndarray] | None = None,
+        across_ranks: bool = True,
     ) -> None:
-        super().__init__()
+        super().__init__(sync_on_compute=across_ranks)
         self.records, self.classes, self.subsets = records, classes, subsets or {}
         self.add_state("rows", [], dist_reduce_fx="cat")
         self.add_state("images", [], dist_reduce_fx="cat")

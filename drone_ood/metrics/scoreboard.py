@@ -23,7 +23,8 @@ PROTOCOLS: dict[str, type[DetectionMetric]] = {
 class Scoreboard(nn.Module):
     """Scores by every one of `protocols`. The first supplies the curves, and the AP that ranks checkpoints.
 
-    Scores repeat under the prefix of each of `subsets`, and `gap/` is `iid/` less `ood/`.
+    Scores repeat under the prefix of each of `subsets`, and `gap/` is `iid/` less `ood/`. A rank that scores alone
+    must not wait for the others, and sets `across_ranks=False`.
     """
 
     def __init__(
@@ -32,10 +33,11 @@ class Scoreboard(nn.Module):
         records: Sequence[Record],
         classes: Sequence[str],
         subsets: Mapping[str, np.ndarray] | None = None,
+        across_ranks: bool = True,
     ) -> None:
         super().__init__()
         self.monitor = f"{protocols[0]}/AP"
-        self.metrics = nn.ModuleList(PROTOCOLS[name](records, classes, subsets) for name in protocols)
+        self.metrics = nn.ModuleList(PROTOCOLS[name](records, classes, subsets, across_ranks) for name in protocols)
 
     def update(self, image: int, detections: Detections, active: float | None = None) -> None:
         """Add the detections of `records[image]`, and the share of positions that were computed for it."""

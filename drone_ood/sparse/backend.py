@@ -1,15 +1,16 @@
 """Which devices run the Triton kernels."""
 
-import os
-import shutil
+import logging
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from importlib.util import find_spec
 
 import torch
 from torch import Tensor
+
+log = logging.getLogger(__name__)
 
 _gather_only = ContextVar("gather_only", default=False)
 
@@ -36,7 +37,14 @@ def gather_only() -> Iterator[None]:
 
 @cache
 def has_kernels(device: torch.device) -> bool:
-    """True for an Ampere or newer GPU with Triton, and the C compiler that Triton builds its launcher with."""
+    """True for an Ampere or newer GPU on which Triton works. It needs a C compiler and Python's headers to start."""
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return False
-    return bool(find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")))
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()
+    except (ImportError, RuntimeError, OSError, subprocess.CalledProcessError) as error:
+        log.warning("Triton cannot run here, so the head takes the slower gather path: %s", error)
+        return False
+    return True

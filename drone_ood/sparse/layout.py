@@ -1,11 +1,11 @@
 """All levels and all images of a feature pyramid as one `[rows, channels]` matrix."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cached_property, lru_cache, wraps
 from itertools import accumulate
 from typing import TypeVar
-from weakref import WeakSet
 
 import torch
 import torch.nn.functional as F
@@ -19,7 +19,7 @@ CHUNK_ROWS = 128
 PADDED_TAPS = 16
 """A 3x3 kernel's nine taps, padded to a width that matrix units handle well."""
 
-_live: "WeakSet[Layout]" = WeakSet()
+_recorded: "ContextVar[list[Layout] | None]" = ContextVar("recorded", default=None)
 
 
 def _outside_inference_mode(build: Callable[["Layout"], T], layout: "Layout") -> T:
@@ -44,18 +44,28 @@ class Layout:
         self.areas = [height * width for height, width in shapes]
         self.level_rows = [batch * area for area in self.areas]
         self.rows = sum(self.level_rows)
-        _live.add(self)
 
     @staticmethod
     def of(levels: Sequence[Tensor]) -> "Layout":
         """The shared layout of `[batch, channels, height, width]` maps."""
-        make = Layout if torch.compiler.is_exporting() else _shared  # an export's shapes are symbols
-        return make(levels[0].shape[0], tuple((x.shape[2], x.shape[3]) for x in levels), levels[0].device)
+        shape = levels[0].shape[0], tuple((x.shape[2], x.shape[3]) for x in levels), levels[0].device
+        if torch.compiler.is_compiling():  # its shapes may be symbols
+            return Layout(*shape)
+        layout = _shared(*shape)
+        if (recorded := _recorded.get()) is not None:
+            recorded.append(layout)
+        return layout
 
     @staticmethod
-    def in_use() -> list["Layout"]:
-        """Every layout now alive. A CUDA graph holds these, because it reads their tables by address."""
-        return list(_live)
+    @contextmanager
+    def recording() -> Iterator[list["Layout"]]:
+        """Collects the layouts used inside it. A CUDA graph holds these, because it reads their tables by address."""
+        layouts: list[Layout] = []
+        token = _recorded.set(layouts)
+        try:
+            yield layouts
+        finally:
+            _recorded.reset(token)
 
     def pack(self, levels: Sequence[Tensor]) -> Tensor:
         """Maps to `[rows, channels]`."""

@@ -88,7 +88,11 @@ class SearchTask(DetectionTask):
             change = code.recover() if name in self._open else 0.0
             settles = change <= self.tolerance and self.current_epoch + 1 >= self.min_epochs
             state = before if is_last or settles else code.state_dict()
-            code.load_state_dict(trainer.strategy.broadcast(state | {"settled": torch.tensor(settles)}))
+            code.load_state_dict(
+                trainer.strategy.broadcast(
+                    {key: value.cpu() for key, value in state.items()} | {"settled": torch.tensor(settles)}
+                )
+            )
             values[f"search_change/{name}"] = change
         self._open = {name for name, code in self.codes.items() if not code.settled}
         self._publish_choice(values)

@@ -22,7 +22,10 @@ class _GroupNorm(nn.GroupNorm):
         super().__init__(groups_for(width), width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+        if torch.is_autocast_enabled(x.device.type):
+            return torch.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+        # In half-precision inference the weights stay single, and CUDA does not mix the two.
+        return torch.group_norm(x, self.num_groups, self.weight.to(x.dtype), self.bias.to(x.dtype), self.eps)
 
 
 def _separable_conv(width: int) -> nn.Module:
