@@ -47,6 +47,12 @@ def test_eval_repeats_the_runs_scores_at_any_batch_size_and_from_its_files(train
     assert files == pytest.approx({name: want[name] for name in files}, abs=0.01)
 
 
+def test_a_users_own_config_is_never_overwritten(tmp_path):
+    (tmp_path / "config.yaml").write_text("my: settings")
+    assert "would be lost" in refusal("train", *QUICK, f"run_dir={tmp_path}")
+    assert (tmp_path / "config.yaml").read_text() == "my: settings"
+
+
 def test_a_finished_run_is_never_overwritten(trained):
     before = {path: path.stat().st_mtime_ns for path in trained.rglob("*")}
     assert "already holds a run" in refusal("train", *QUICK, f"run_dir={trained}")
@@ -96,6 +102,8 @@ def test_a_seed_repeats_its_run(tmp_path):
     [
         ("train head=sparse", "head=sparse is not known. Choose from: ceasc, dense, querydet"),
         ("train widht=64", "widht is not a setting of train. Did you mean width?"),
+        ("train epochs=3", "Did you mean trainer.max_epochs?"),
+        ("train backbone.pretrained=no", "must be true or false"),
         ("train width", "key=value"),
         ("train width=wide", "width=wide must be a whole number"),
         ("train data.batch_size=0", "data.batch_size=0 must be"),
@@ -107,7 +115,7 @@ def test_a_seed_repeats_its_run(tmp_path):
         ("train backbone.name=resnet19", "not a timm model. Close: resnet18"),
         ("train data.root=.", "Name its format too"),
         ("train data=visdrone data.root=missing", "missing is not a folder"),
-        ("train data=visdrone data.root=.", "has no train split"),
+        ("train data=visdrone data.root=.", "has no val split"),
         ("eval", "Give one of"),
         ("eval ckpt=missing.ckpt", "missing.ckpt does not exist"),
         ("eval ckpt=junk.ckpt", "junk.ckpt is not a drone-ood checkpoint"),

@@ -7,10 +7,12 @@ import pytest
 import torch
 from PIL import Image
 
+from benchmarks.subjects import settings
 from drone_ood.data.images import image_size, read_image, read_pixels
 from drone_ood.data.readers.coco import CocoFolder
 from drone_ood.data.readers.visdrone import VisDrone
 from drone_ood.data.readers.yolo import YoloFolder
+from drone_ood.data.splits import Splits
 from drone_ood.errors import InputError
 from drone_ood.inference.checkpoint import Checkpoint
 from tests.support import QUICK, read_json, run, write_image, write_text
@@ -58,6 +60,22 @@ def test_yolo_layouts(tmp_path, images, labels, description):
         write_text(root / labels.format(split) / "a.b.txt", ROW)
     assert YoloFolder(root).classes == ("cow", "no")
     assert summary(YoloFolder(root)) == {"train": [(BOX, [1])], "val": [(BOX, [1])]}
+
+
+@pytest.mark.parametrize("description", ["train: images\nval: images/val", "train: images\nvalid: images/val", ""])
+def test_training_sees_neither_val_images_nor_our_own_plots(tmp_path, description):
+    write_text(tmp_path / "data.yaml", f"{description}\nnames: [cow, no]")
+    write_image(tmp_path / "runs/today/plots/losses.png")
+    for name in ("train/a", "val/b"):
+        write_image(tmp_path / f"images/{name}.jpg")
+        write_text(tmp_path / f"labels/{name}.txt", ROW)
+    parts = Splits(settings("data=yolo", f"data.root={tmp_path}")).for_training
+    assert [[record.image.name for record in part] for part in parts] == [["a.jpg"], ["b.jpg"]]
+
+
+def test_pose_labels_give_their_boxes(tmp_path):
+    write_text(tmp_path / "data.yaml", "kpt_shape: [2, 2]\nnames: [cow, no]")
+    assert summary(yolo_with(tmp_path, ROW.strip() + " .52 .52 .48 .48")) == {"train": [(BOX, [1])]}
 
 
 def yolo_with(root, text):

@@ -54,7 +54,7 @@ def test_bad_files_are_reported_and_like_names_stay_apart(trained, tmp_path, cap
     write_image(tmp_path / "in/huge.png", (400, 400))
     for name in ("broken.jpg", "broken.mp4"):
         write_text(tmp_path / "in" / name, "not a picture")
-    assert "3 files could not be read" in refusal(
+    assert "3 of the files could not be read" in refusal(
         "predict", f"ckpt={trained}", f"source={tmp_path / 'in'}", f"run_dir={tmp_path}"
     )
     printed = capsys.readouterr().out

@@ -78,6 +78,15 @@ def test_resuming_keeps_the_wandb_run_and_the_best_score(tmp_path, monkeypatch):
     assert len({path.name.rsplit("-", 1)[1] for path in tmp_path.glob("wandb/offline-run-*")}) == 1
 
 
+def test_resuming_takes_a_new_rate_but_not_a_new_optimizer(tmp_path):
+    run("train", *STEPS, "trainer.max_epochs=1", f"run_dir={tmp_path}")
+    before = last_weights(tmp_path)["model.level_scales"]
+    assert "Use init=" in refusal("train", f"resume={tmp_path}", "optimizer=sgd")
+    run("train", f"resume={tmp_path / 'checkpoints/last.ckpt'}", "optimizer.lr=0", "trainer.max_epochs=2")
+    assert Checkpoint.read(tmp_path / "checkpoints/last.ckpt").entries["global_step"] == 6
+    assert torch.equal(last_weights(tmp_path)["model.level_scales"], before)
+
+
 def test_a_loss_that_is_not_finite_names_its_images_and_spares_the_checkpoint(tmp_path, monkeypatch):
     original = DetectionTask.training_step
 

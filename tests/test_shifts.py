@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 
 from benchmarks.subjects import settings
 from drone_ood.data.domains import read_domains
-from drone_ood.data.index import IndexBuilder
-from drone_ood.data.source import flight_of
-from drone_ood.data.splits import Splits, hold_out
+from drone_ood.data.holdout import guess_flights, hold_out_ending, hold_out_groups
+from drone_ood.data.splits import Splits
 from drone_ood.errors import InputError
 from tests.support import write_text
 
@@ -76,23 +75,29 @@ def test_the_real_light_shift(samples, unpack):
 
 @given(st.lists(st.integers(1, 30), min_size=2, max_size=20), st.floats(0.05, 0.5))
 def test_holding_out_keeps_groups_whole_and_both_sides_filled(sizes, share):
-    builder, groups = IndexBuilder(), np.repeat(range(len(sizes)), sizes)
-    for at, group in enumerate(groups):
-        builder.add(str(at), "", (1, 1), [], str(group))
-    held = hold_out(builder.finish(), share)
+    groups = np.repeat(range(len(sizes)), sizes)
+    held = hold_out_groups(groups.astype(str), share)
     assert 0 < held.sum() < len(held) and not set(groups[held]) & set(groups[~held])
     assert abs(held.sum() - share * len(held)) <= max(sizes)
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "together"),
+    ("pattern", "count"),
     [
-        ("DJI_0001", "DJI_0350", True),
-        ("north/DJI_0001", "south/DJI_0001", False),
-        ("0000001_02999_d_0000005", "0000001_03999_d_0000007", True),
-        ("flight1_frame001", "flight2_frame001", False),
-        ("barn_jpg.rf.0a1b2c", "barn_jpg.rf.9f8e7d", True),
+        ("DJI_{flight}{frame:03d}", 1),
+        ("DJI_2024050110{flight}0{frame:02d}_{frame:04d}_D", 1),
+        ("site{flight}/DJI_{frame:04d}", 2),
+        ("000000{flight}_{frame:02d}999_d_{frame:07d}", 2),
+        ("2024-0{flight}-01_flight_{frame:03d}", 2),
+        ("run{flight}_{frame}_jpg.rf.0a{frame}b2c", 2),
     ],
 )
-def test_flights(first, second, together):
-    assert (flight_of(first) == flight_of(second)) == together
+def test_flights(pattern, count):
+    flights = guess_flights([pattern.format(flight=flight, frame=frame) for flight in (1, 2) for frame in range(12)])
+    assert len(set(flights)) == count and len(set(flights[:12])) == 1
+
+
+def test_one_flight_gives_its_last_frames_with_all_their_copies():
+    names = np.array([f"frame{frame}_jpg.rf.{copy}" for frame in range(1, 17) for copy in "ab"])
+    assert {name.split("_")[0] for name in names[hold_out_ending(names.tolist(), 0.15)]} == {"frame15", "frame16"}
+    assert hold_out_ending(names.tolist(), 0.15).sum() == 4

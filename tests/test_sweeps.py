@@ -39,6 +39,15 @@ def test_equal_jobs_run_once(tmp_path):
     assert read_json(tmp_path / "1/status.json")["of"] == "0" and not (tmp_path / "1/checkpoints").exists()
 
 
+def test_a_sweep_that_grows_runs_only_its_new_jobs(tmp_path):
+    run("train", "-m", "seed=1", *QUICK, f"run_dir={tmp_path}")
+    first = (tmp_path / "0/checkpoints/last.ckpt").stat().st_mtime_ns
+    run("train", "-m", "seed=0,1", *QUICK, f"run_dir={tmp_path}")
+    run("report", tmp_path)
+    assert [row["runs"] for row in read_report(tmp_path)] == ["2"]
+    assert (tmp_path / "0/checkpoints/last.ckpt").stat().st_mtime_ns == first
+
+
 def test_a_failed_job_loses_no_others_and_each_has_its_own_wandb_run(tmp_path, monkeypatch):
     wandb, closed, step = pytest.importorskip("wandb"), [], DetectionTask.training_step
     finish = wandb.Run.finish

@@ -74,6 +74,11 @@ def fit(job: Job) -> float | None:
     resumed = Checkpoint.read(last) if last.exists() else None
     settings, start = _starting_point(job, resumed)
     model, data = prepare(settings, start)
+    if resumed and (resumed.classes, resumed.settings["optimizer"]["name"]) != (
+        data.source.classes,
+        settings["optimizer"]["name"],
+    ):
+        raise InputError(f"resume= cannot change a run's classes or its kind of optimizer. Use init={job.folder}.")
     task = TASKS[settings["task"]](model, data, settings)
     data.position = resumed.entries[POSITION] if resumed else (0, 0)
     recorder = Recorder(job.folder, settings["checkpoint_minutes"], data.position)
@@ -92,6 +97,8 @@ def fit(job: Job) -> float | None:
         except SIGTERMException:
             log.warning("Stopped by SIGTERM. Carry on with resume=%s", job.folder)
             sys.exit(128 + signal.SIGTERM)
+        if trainer.global_step == step:
+            log.info("Nothing was left to train. Both trainer.max_epochs and trainer.max_steps limit a run.")
         if recorder.scored_step != trainer.global_step and trainer.limit_val_batches:
             trainer.validate(task, data, verbose=False)
         if recorder.best is None:

@@ -22,7 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from drone_ood.cli.run_folder import SETTINGS_FILE, overlay, refuse_used, stored_settings
-from drone_ood.errors import InputError
+from drone_ood.errors import InputError, require_count
 from drone_ood.files import replacing
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -30,6 +30,16 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 """Inside the package when it is installed, and beside it in a checkout."""
 
 _PATH_KEYS = ("run_dir", "ckpt", "init", "resume", "genotype", "source", "predictions", "data.root", "data.domains")
+_SWITCHES = (
+    "annotate",
+    "masks",
+    "subset",
+    "compile",
+    "backbone.pretrained",
+    "backbone.freeze_norm",
+    "trainer.enable_progress_bar",
+)
+_RECIPES = ("size.", "usual.", "data.paper.", "search.")
 
 OmegaConf.register_new_resolver("stretched", lambda count, factor: max(1, round(count * factor)), replace=True)
 
@@ -84,7 +94,12 @@ def launch(command: str) -> None:
     arguments = sys.argv[1:] = [quote_path(argument, sweep) for argument in sys.argv[1:]]
 
     def task(config: DictConfig) -> Any:
-        return _run(command, config, arguments)
+        try:
+            return _run(command, config, arguments)
+        except InputError as error:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                raise
+            sys.exit(f"error: {explain(error, command)}")  # before Hydra adds a line of its own
 
     try:
         hydra.main(str(CONF), command, version_base="1.3")(task)()
@@ -111,6 +126,10 @@ def _run(command: str, config: DictConfig, arguments: list[str]) -> Any:
     for key in _PATH_KEYS:
         if (path := OmegaConf.select(config, key)) is not None:
             OmegaConf.update(config, key, os.path.abspath(os.path.expanduser(str(path))))
+    for key in _SWITCHES:
+        if not isinstance(value := OmegaConf.select(config, key, default=False), bool):
+            raise InputError(f"{key}={value} must be true or false.")
+    require_count(config.trainer.max_epochs, "trainer.max_epochs", -1)
     settings = cast("dict[str, Any]", OmegaConf.to_container(config, resolve=True))
     parse = OverridesParser.create().parse_overrides
     own = parse(list(state.overrides.task))
@@ -126,6 +145,9 @@ def _run(command: str, config: DictConfig, arguments: list[str]) -> Any:
         job.save_settings(settings)  # before the slow imports, so that a run killed during them can be resumed
     elif command == "train" and settings["resume"] is not None:
         place = Path(settings["resume"])
+        place = place.parents[1] if place.suffix == ".ckpt" else place
+        if sweep is not None or ("run_dir" in job.typed and folder != place):
+            raise InputError("resume= carries on in the run's own folder, one run at a time. For a new run, use init=.")
         job = replace(job, folder=place, settings=job.over(stored_settings(place)) | {"run_dir": str(place)})
     try:
         return importlib.import_module(f"drone_ood.cli.{command}").run(job)
@@ -147,7 +169,11 @@ def explain(error: Exception, command: str) -> str:
         return f"{group}={name} is not known. Choose from: {', '.join(error.options)}."
     if unknown := re.match(r"Could not override '([^']*)'", text):
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            close = difflib.get_close_matches(unknown[1], _keys(OmegaConf.to_container(hydra.compose(command))), 1)
+            keys = [
+                key for key in _keys(OmegaConf.to_container(hydra.compose(command))) if not key.startswith(_RECIPES)
+            ]
+        close = [key for key in keys if key.endswith((f".{unknown[1]}", f"_{unknown[1]}"))]
+        close = close or difflib.get_close_matches(unknown[1], keys, 1)
         hint = f"Did you mean {close[0]}?" if close else "--help lists the settings."
         extra = (
             " Other Trainer arguments take a plus: +trainer.NAME=VALUE." if unknown[1].startswith("trainer.") else ""

@@ -97,4 +97,4 @@ def run(job: Job) -> None:
     if stopped:
         raise KeyboardInterrupt
     if failures:
-        sys.exit(f"error: {failures} files could not be read. The rest are done.")
+        sys.exit(f"error: {failures} of the files could not be read. The rest are done.")

@@ -12,10 +12,21 @@ from drone_ood.errors import InputError
 SETTINGS_FILE = "config.yaml"
 
 
+def holds_run(folder: Path) -> bool:
+    """Whether any training has been saved in `folder`."""
+    return any(folder.glob("checkpoints/*.ckpt")) or any(folder.glob("search/checkpoints/*.ckpt"))
+
+
 def refuse_used(folder: Path) -> None:
-    """A new run never overwrites an old one."""
-    if any(folder.glob("checkpoints/*.ckpt")) or any(folder.glob("search/checkpoints/*.ckpt")):
+    """A new run never overwrites an old one, nor files of the user's that have the names of its own."""
+    if holds_run(folder) or (folder / "multirun.yaml").exists():
         raise InputError(f"run_dir={folder} already holds a run. Choose another folder, or carry on with resume=.")
+    for name in (SETTINGS_FILE, "metrics.json", "metrics.csv", "status.json", "cost.json"):
+        if (folder / name).exists():
+            try:
+                stored_settings(folder)
+            except InputError:
+                raise InputError(f"run_dir={folder} has a {name} that would be lost. Choose another folder.") from None
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:

@@ -4,12 +4,14 @@ import gc
 import json
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import torch
 
 from drone_ood.cli.launch import Job, explain
-from drone_ood.cli.run_folder import refuse_used
+from drone_ood.cli.run_folder import holds_run
 from drone_ood.errors import InputError
 from drone_ood.files import write_json
 from drone_ood.models.build import uses_masks
@@ -23,6 +25,7 @@ _INCIDENTAL = ("run_dir", "logger", "size", "usual", "stretch", "resume", "check
 def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that can change a run's result."""
     kept = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+    kept["trainer"] = {key: value for key, value in kept["trainer"].items() if key != "enable_progress_bar"}
     masked, orthogonal = uses_masks(settings), settings["ood"]["name"] == "feat_orth"
     unused = (() if masked else ("alpha", "beta")) + (() if orthogonal else ("lambda_ctx", "lambda_p"))
     kept["loss"] = {key: value for key, value in kept["loss"].items() if key not in unused}
@@ -36,17 +39,19 @@ def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
 def run_in_sweep(job: Job, run: Callable[[Job], float | None]) -> float | None:
     """Run `job` unless a finished sibling had the same effective settings. A failure frees its memory, then raises."""
     status = {"settings": effective(job.settings)}
-    for path in sorted(job.folder.parent.glob(f"*/{STATUS_FILE}")):
-        sibling = json.loads(path.read_text(encoding="utf-8"))
-        if sibling["state"] == "finished" and sibling["settings"] == status["settings"]:
-            log.info(
-                "Job %s has the same settings as job %s, so it is not run again.", job.folder.name, path.parent.name
-            )
-            if path.parent != job.folder:
-                write_json(job.folder / STATUS_FILE, status | {"state": "duplicate", "of": path.parent.name})
-            return sibling["score"]
-    if job.settings["resume"] is None:
-        refuse_used(job.folder)
+    paths = sorted(job.folder.parent.glob(f"*/{STATUS_FILE}"))
+    siblings = {path.parent: json.loads(path.read_text(encoding="utf-8")) for path in paths}
+    same = {place: other for place, other in siblings.items() if other["settings"] == status["settings"]}
+    for place, other in same.items():
+        if other["state"] == "finished":
+            log.info("Job %s has the same settings as job %s, so it is not run again.", job.folder.name, place.name)
+            if job.folder not in siblings:
+                write_json(job.folder / STATUS_FILE, status | {"state": "duplicate", "of": place.name})
+            return other["score"]
+    # A sweep that is run again carries on with its unfinished jobs, and may number its jobs differently.
+    free = (job.folder.with_name(f"{job.folder.name}_{at}") if at else job.folder for at in count())
+    folder = next(iter(same), None) or next(place for place in free if place not in siblings and not holds_run(place))
+    job = replace(job, folder=folder, settings=job.settings | {"run_dir": str(folder)})
 
     log.info("Job %s: %s", job.folder.name, job.label)
     job.save_settings(job.settings)

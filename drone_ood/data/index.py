@@ -106,13 +106,13 @@ class IndexBuilder:
         image: Path | str | np.ndarray,
         size: tuple[int, int],
         rows: Any,
-        group: str,
+        group: str = "",
         attributes: Mapping[str, object] | None = None,
         key: object = "",
     ) -> None:
         """`rows` hold a box, its label, and whether it is learnt. `image` is "" if its file is missing.
 
-        Images of one `group`, such as a flight, are never parted when a split is made.
+        Images of one `group`, such as a flight, are never parted when a split is made. Without one, it is guessed.
         """
         self._images.append((name, str(image) if isinstance(image, Path) else image, size, group, str(key)))
         self._attributes.append(attributes or {})

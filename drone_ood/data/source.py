@@ -1,7 +1,6 @@
 """What every dataset offers."""
 
 import logging
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,10 +59,3 @@ def split_named_in(path: str) -> str | None:
     """The split that a relative path names, judged by its last such word: `valid` and `val2017` are `val`."""
     words = re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", path.lower())
     return words[-1] if words else None
-
-
-def flight_of(name: str) -> str:
-    """A guess at which photos belong together: those in one folder whose names agree up to the first frame number."""
-    folder, stem = os.path.split(re.sub(r"_(jpe?g|png)\.rf\.\w+$", "", name, flags=re.IGNORECASE))
-    prefix = re.match(r"(.*?\d+)[_\- ]+\D*\d", stem)
-    return f"{folder}/{prefix[1] if prefix else stem.rstrip('0123456789')}"

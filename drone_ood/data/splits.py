@@ -4,7 +4,6 @@ A checkpoint is chosen on the dataset's own validation split only when there is 
 groups held out of the source domains' training images, so no target image takes part in either.
 """
 
-import hashlib
 import logging
 from collections.abc import Mapping
 from functools import cached_property
@@ -15,25 +14,12 @@ import numpy as np
 
 from drone_ood.data.catalog import open_source
 from drone_ood.data.domains import CSV_ATTRIBUTE, Shift, choose_shift, with_domains
+from drone_ood.data.holdout import guess_flights, hold_out_ending, hold_out_groups
 from drone_ood.data.index import Index
 from drone_ood.data.problems import Problems
 from drone_ood.errors import InputError, require_number
 
 log = logging.getLogger(__name__)
-
-
-def hold_out(index: Index, share: float) -> np.ndarray:
-    """A mask of whole groups near `share` of the images, the same for any seed. It is empty if there is one group."""
-    names, members, sizes = np.unique(index.columns["group"], return_inverse=True, return_counts=True)
-    wanted, taken, chosen = share * len(index), 0, []
-    order = sorted(range(len(names)), key=lambda at: hashlib.sha256(names[at].encode()).digest())
-    for group in order:
-        if abs(taken + sizes[group] - wanted) < abs(taken - wanted) and taken + sizes[group] < len(index):
-            chosen.append(group)
-            taken += sizes[group]
-    if not chosen and share and len(names) > 1:
-        chosen = [min(order, key=lambda group: sizes[group])]
-    return np.isin(members, chosen)
 
 
 class Splits:
@@ -51,13 +37,18 @@ class Splits:
         """A split before any shift. A dataset without `val` gives part of its `train` for it."""
         if not self.makes_val or split not in ("train", "val"):
             return self._own(split)
+        return self._own("train").take(self._made_val if split == "val" else ~self._made_val)
+
+    @cached_property
+    def _made_val(self) -> np.ndarray:
         index = self._own("train")
-        held = hold_out(index, self.holdout)
-        if not held.any():  # one flight: its last frames are the least like the rest
-            held[index.columns["name"].argsort()[len(index) - max(1, round(self.holdout * len(index))) :]] = True
-        if held.all():
-            raise InputError("One image is too few to make both a train and a val split from.")
-        return index.take(held if split == "val" else ~held)
+        held, kind = hold_out_groups(index.columns["group"], self.holdout), "whole flights"
+        if not held.any():
+            held, kind = hold_out_ending(index.columns["name"].tolist(), self.holdout), "the last frames"
+        if held.all() or not self.holdout:
+            raise InputError("There is no val split. Making one needs two photos or more, and data.holdout above 0.")
+        log.info("There is no val split, so %d images of train are held out for it: %s.", held.sum(), kind)
+        return held
 
     def _own(self, split: str) -> Index:
         if split not in self._read:
@@ -70,6 +61,8 @@ class Splits:
                     raise InputError(f"data.root={self.data['root']} has no {split} images, such as {index[0].name}.")
                 self.problems.note("has no image file, so it is left out", index.columns["name"][missing])
                 index = index.take(~missing)
+            if not any(index.columns["group"]):
+                index = index.with_column("group", guess_flights(index.columns["name"].tolist()))
             if self.data["domains"] is not None and len(index):
                 index = with_domains(index, Path(self.data["domains"]), self.problems)
             self._read[split] = index
@@ -126,11 +119,24 @@ class Splits:
         if self.data["split"] == "train":
             raise InputError("data.split=train would score the model on its own training images.")
         train = self._within("train", self.shift.source) if self.shift else self._with_domain(self.whole("train"))
-        if self.shift is None and self.data["split"] == "val":
-            return train, self.scored
-        if self.shift is None and "val" in self.source.splits:
-            return train, self.whole("val")
-        held = hold_out(train, self.holdout if self.shift else 0)
-        chooser = f"{held.sum()} held-out ones choose the checkpoint" if held.any() else "the last checkpoint is kept"
-        log.info("Training on %d images; %s.", len(train) - held.sum(), chooser)
+        train = self._apart(train, self.whole(self.data["split"]))
+        if self.shift is None and (self.makes_val or "val" in self.source.splits):
+            chooser = self.scored if self.data["split"] == "val" else self.whole("val")
+            if not chooser.object_count():
+                raise InputError(f"The val split has no boxes to score. Its first image is {chooser[0].name}.")
+            return self._apart(train, chooser), chooser
+        held = hold_out_groups(train.columns["group"], self.holdout if self.shift else 0)
+        choice = f"{held.sum()} held-out ones choose the checkpoint" if held.any() else "the last checkpoint is kept"
+        log.info("Training on %d images; %s.", len(train) - held.sum(), choice)
         return train.take(~held), train.take(held) if held.any() else None
+
+    def _apart(self, train: Index, other: Index) -> Index:
+        """`train` without the files that `other` has too."""
+        files = train.columns["image"]
+        if files.dtype == object:
+            return train
+        shared = np.isin(files, other.columns["image"]) & (files != "")
+        if shared.all():
+            raise InputError(f"Every training image is also one that gets scored, such as {files[0]}.")
+        self.problems.note("is also in a scored split, so it is left out of training", files[shared])
+        return train.take(~shared)

@@ -48,10 +48,11 @@ class Checkpoint:
 
     @staticmethod
     def read(path: str | Path) -> "Checkpoint":
-        """Read tensors and plain containers only. A run folder stands for its best checkpoint."""
+        """Read tensors and plain containers only. A folder stands for its best checkpoint, or its export."""
         path = Path(path)
         if path.is_dir():
-            path = path / "checkpoints" / "best.ckpt"
+            places = [path / name for name in ("checkpoints/best.ckpt", "model.ckpt", "model.onnx", "model_fixed.onnx")]
+            path = next(filter(Path.is_file, places), places[0])
         if not path.is_file():
             raise InputError(f"The checkpoint {path} does not exist.")
         try:
@@ -94,10 +95,10 @@ class Checkpoint:
             ) from error
         return model.eval()
 
-    def predictor(self, settings: Settings, device: torch.device | None = None) -> BasePredictor:
+    def predictor(self, settings: Settings) -> BasePredictor:
         """The fastest way to run it, under a command's `settings`."""
         if self.path.suffix.lower() != ".onnx":
-            return Predictor.of(self.build(settings), settings, device)
+            return Predictor.of(self.build(settings), settings)
         from drone_ood.inference.export.running import OnnxPredictor
 
         detector, data = settings["detector"], settings["data"]
@@ -107,6 +108,8 @@ class Checkpoint:
             raise InputError(
                 f"{self.path} has its resizing built in. Export again with this data.image_size or data.tile."
             )
+        if detector["min_score"] < (inside := self.settings["detector"]["min_score"]):
+            raise InputError(f"{self.path} drops scores under {inside}. Export again with a lower detector.min_score.")
         if self.entries[ENTRY]["shape"] and data["tile"] is None:  # it resizes its one shape itself
             data["image_size"] = self.entries[ENTRY]["shape"]
         return OnnxPredictor(self.entries["session"], detector["min_score"], data["tile"], detector["nms_iou"])

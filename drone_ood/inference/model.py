@@ -10,7 +10,6 @@ import torch
 
 from drone_ood.data.images import Fit, read_image
 from drone_ood.data.samples import single_batch
-from drone_ood.devices import choose_device
 from drone_ood.errors import InputError
 from drone_ood.inference.checkpoint import Checkpoint
 from drone_ood.inference.predictor import Found
@@ -64,9 +63,13 @@ def load(path: str | Path, device: str | None = None, min_score: float | None = 
     settings = checkpoint.settings
     settings["detector"] |= {} if min_score is None else {"min_score": min_score}
     settings["data"] |= {} if tile is None else {"tile": tile}
-    settings["trainer"] = {"accelerator": "auto", "devices": 1, "precision": "auto"}
-    place = choose_device(settings["trainer"]) if device is None else torch.device(device)
-    return Model(checkpoint.predictor(settings, place), Fit.of(settings["data"]), checkpoint.classes)
+    kind, _, number = str(device or "auto").partition(":")
+    settings["trainer"] = {
+        "accelerator": kind,
+        "devices": [int(number)] if number.isdecimal() else 1,
+        "precision": "auto",
+    }
+    return Model(checkpoint.predictor(settings), Fit.of(settings["data"]), checkpoint.classes)
 
 
 def _pixels(image: Image) -> np.ndarray:

@@ -79,7 +79,9 @@ def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
         if isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}.")
         else:
-            flat[prefix[:-1] if key == "name" else prefix + key] = str(value)
+            flat[prefix[:-1] if key == "name" else prefix + key] = (
+                ",".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
+            )
     return flat
 
 

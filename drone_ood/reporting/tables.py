@@ -12,6 +12,7 @@ _HEADLINE = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large")
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
     """Print rows that start with their name. None is an empty cell."""
     table = Table(*header, box=box.SIMPLE_HEAD)
+    table.columns[0].overflow = "fold"
     for column in table.columns[1:]:
         column.justify = "right"
     for row in rows:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -77,6 +77,15 @@ class DetectionTask(LightningModule):
         self.rate_factor = rate_factor(self.settings["schedule"], self.trainer.estimated_stepping_batches)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, self.rate_factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_train_start(self) -> None:
+        # A checkpoint brings back its own rates, but a resumed run is to use the present settings.
+        options, schedule = self.settings["optimizer"], cast("Any", self.lr_schedulers())
+        schedule.base_lrs = [options["lr"]]
+        rate = options["lr"] * self.rate_factor(schedule.last_epoch)
+        self.trainer.optimizers[0].param_groups[0].update(
+            {key: options[key] for key in options.keys() - {"name"}}, lr=rate
+        )
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None

@@ -53,6 +53,7 @@ class SearchTask(DetectionTask):
         return [parameter for parameter in self.parameters() if parameter not in architecture]
 
     def on_train_start(self) -> None:
+        super().on_train_start()
         if self._adam_state:  # loaded only now, when the parameters are on their device
             self.adam.load_state_dict(self._adam_state)
         self._open = {name for name, code in self.codes.items() if not code.settled}

@@ -11,13 +11,13 @@ from msgspec import Struct
 from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.problems import Problems
-from drone_ood.data.source import Source, class_name, existing_root, flight_of, split_named_in
+from drone_ood.data.source import Source, class_name, existing_root, split_named_in
 from drone_ood.errors import InputError, choose
 from drone_ood.files import read_json, walk_files
 
 _LAYOUT = (
     "Expected annotations/instances_{train,val}.json, {train,valid}/_annotations.coco.json or one COCO JSON file, "
-    "with the images anywhere in the same folder."
+    "with the images anywhere in the same folder. For text labels, pass data=yolo."
 )
 
 
@@ -114,7 +114,7 @@ class CocoFolder(Source):
                 file, name = self._locate(relative, path, split), os.path.splitext(relative)[0]
                 stated = (image.width, image.height) if image.width and image.height else None
                 size = stated or (image_size(Path(file)) if file else (0, 0))
-                builder.add(name, file, size, rows[_key(image.id)], flight_of(name), key=_key(image.id))
+                builder.add(name, file, size, rows[_key(image.id)], key=_key(image.id))
         return builder.finish()
 
     def _locate(self, relative: str, labels: Path, split: str) -> str:

@@ -1,5 +1,6 @@
 """A folder with YOLO labels: Ultralytics' layout or Roboflow's, with a `data.yaml` or a `classes.txt`."""
 
+import logging
 import os
 import re
 from functools import cache
@@ -11,12 +12,14 @@ import yaml
 from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.problems import Problems
-from drone_ood.data.source import Source, class_name, existing_root, flight_of, split_named_in
+from drone_ood.data.source import Source, class_name, existing_root, split_named_in
 from drone_ood.errors import InputError, choose
 from drone_ood.files import files_by_stem, read_text, walk_files
 from drone_ood.yolo_format import read_rows
 
-_LAYOUT = "Expected images and labels folders, and the class names in a data.yaml or a classes.txt."
+log = logging.getLogger(__name__)
+
+_LAYOUT = "Expected images and labels folders, and a data.yaml or classes.txt. For JSON labels, pass data=coco."
 _SPLITS = ("train", "val", "test")
 
 
@@ -30,17 +33,23 @@ class YoloFolder(Source):
         self.root = given if given.is_dir() else given.parent
         path, description = _describe(given)
         self.classes = _class_names(path, description["names"])
+        self.keypoints = "kpt_shape" in description
+        description["val"] = description.get("val") or description.get("valid") or description.get("validation")
         self.images = {
             split: [
                 image for entry in _listed(entries) for image in _images(path, description.get("path"), entry, split)
             ]
             for split in _SPLITS
-            if (entries := description.get(split))
+            if (entries := description.get(split)) and entries not in ("null", "~")
         }
         if not self.images:
-            for image in walk_files(self.root, IMAGE_SUFFIXES):
-                split = split_named_in(os.path.dirname(os.path.relpath(image, self.root)))
-                self.images.setdefault(split or "train", []).append(image)
+            found = {
+                image: os.path.dirname(os.path.relpath(image, self.root))
+                for image in walk_files(self.root, IMAGE_SUFFIXES)
+            }
+            filed = [image for image, folder in found.items() if "images" in folder.lower().split(os.sep)]
+            for image in filed or [image for image, folder in found.items() if folder.split(os.sep)[0] != "runs"]:
+                self.images.setdefault(split_named_in(found[image]) or "train", []).append(image)
         # A description that validates on its training images has no validation split.
         if self.images.get("val") == self.images.get("train"):
             self.images.pop("val", None)
@@ -65,7 +74,10 @@ class YoloFolder(Source):
                 used.update([label] if label else [])
                 bare += [] if label else [image]
                 builder.add(
-                    name, image, size, read_rows(label, size, len(self.classes)) if label else [], flight_of(name)
+                    name,
+                    image,
+                    size,
+                    read_rows(label, size, len(self.classes), keypoints=self.keypoints) if label else [],
                 )
         if len(bare) == len(images):
             problems.error(f"{images[0]}: no image of the {split} split has a label file. {_LAYOUT}")
@@ -128,9 +140,11 @@ def _images(description: Path, base: str | None, entry: str, split: str) -> list
     parts, here = Path(entry.replace("\\", "/")).parts, description.parent
     inside = [here.joinpath(*parts[at:]) for at in range(len(parts)) if ".." not in parts[at:]]
     options = [here / base / entry] if base else []
-    found = next((path for path in (*options, *inside[:1], here / entry, *inside[1:-1]) if path.exists()), None)
-    if found is None and split != "test":
-        raise InputError(f"{description}: the {split} images are not at {entry}.")
+    found = next((path for path in (*inside[:1], *options, here / entry, *inside[1:-1]) if path.exists()), None)
+    if found is None and split == "train":
+        raise InputError(f"{description}: the train images are not at {entry}.")
+    if found is None and split == "val":
+        log.warning("%s: the val images are not at %s.", description, entry)
     if found is None or found.is_dir():
         return walk_files(os.path.abspath(found), IMAGE_SUFFIXES) if found else []
     lines = (line.strip() for line in read_text(found).splitlines())

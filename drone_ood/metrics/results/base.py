@@ -4,6 +4,7 @@ import logging
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,6 +51,10 @@ class ResultFormat:
 
     def write(self, folder: Path, found: Mapping[int, Detections]) -> None:
         """Write the files in `folder`, and in a zip archive beside it, which is what scoring servers take."""
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder.with_suffix(".zip")) as earlier:
+            for path in map(Path, walk_files(folder, (self.suffix,))):  # an earlier split's files must not mix in
+                if path.relative_to(folder).as_posix() in earlier.NameToInfo:
+                    path.unlink()
         with replacing(folder.with_suffix(".zip")) as path, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
             for name, text in self.texts(found):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
