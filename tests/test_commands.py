@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 
+from drone_ood.cli.run_folder import occupied
 from drone_ood.inference.checkpoint import Checkpoint
 from drone_ood.reporting.plots import read_history
 from tests.support import QUICK, read_json, refusal, run, write_visdrone
@@ -51,6 +52,11 @@ def test_a_users_own_config_is_never_overwritten(tmp_path):
     (tmp_path / "config.yaml").write_text("my: settings")
     assert "would be lost" in refusal("train", *QUICK, f"run_dir={tmp_path}")
     assert (tmp_path / "config.yaml").read_text() == "my: settings"
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with occupied(tmp_path):
+        assert "Another run is at work" in refusal("train", *QUICK, f"run_dir={tmp_path}")
 
 
 def test_a_finished_run_is_never_overwritten(trained):

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -21,7 +21,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from drone_ood.cli.run_folder import SETTINGS_FILE, overlay, refuse_used, stored_settings
+from drone_ood.cli.run_folder import LOCK_FILE, SETTINGS_FILE, occupied, overlay, refuse_used, stored_settings
 from drone_ood.errors import InputError, require_count
 from drone_ood.files import replacing
 
@@ -139,25 +139,37 @@ def _run(command: str, config: DictConfig, arguments: list[str]) -> Any:
     folder = Path(settings["run_dir"])
     sweep = folder.parent.name if state.mode == RunMode.MULTIRUN else None
     job = Job(settings, folder, [override.key_or_group for override in own], sweep, label)
-    is_new_run = command == "train" and settings["resume"] is None and sweep is None
-    if is_new_run:
-        refuse_used(folder)
-        job.save_settings(settings)  # before the slow imports, so that a run killed during them can be resumed
-    elif command == "train" and settings["resume"] is not None:
-        place = Path(settings["resume"])
-        place = place.parents[1] if place.suffix == ".ckpt" else place
-        if sweep is not None or ("run_dir" in job.typed and folder != place):
-            raise InputError("resume= carries on in the run's own folder, one run at a time. For a new run, use init=.")
-        job = replace(job, folder=place, settings=job.over(stored_settings(place)) | {"run_dir": str(place)})
     try:
-        return importlib.import_module(f"drone_ood.cli.{command}").run(job)
-    except InputError:
-        if is_new_run and os.listdir(folder) == [SETTINGS_FILE]:
-            (folder / SETTINGS_FILE).unlink()
-        raise
+        return _train(job) if command == "train" else _execute(command, job)
     finally:
         with suppress(OSError):  # it goes only if nothing was written
             folder.rmdir()
+
+
+def _execute(command: str, job: Job) -> Any:
+    return importlib.import_module(f"drone_ood.cli.{command}").run(job)
+
+
+def _train(job: Job) -> Any:
+    """Settle which folder a training run has before the slow imports, so that one killed during them can resume."""
+    is_new = job.settings["resume"] is None and job.sweep is None
+    if is_new:
+        refuse_used(job.folder)
+    elif job.settings["resume"] is not None:
+        place = Path(job.settings["resume"])
+        place = place.parents[1] if place.suffix == ".ckpt" else place
+        if job.sweep is not None or ("run_dir" in job.typed and job.folder != place):
+            raise InputError("resume= carries on in the run's own folder, one run at a time. For a new run, use init=.")
+        job = replace(job, folder=place, settings=job.over(stored_settings(place)) | {"run_dir": str(place)})
+    with occupied(job.folder) if job.is_first_rank else nullcontext():
+        if is_new:
+            job.save_settings(job.settings)
+        try:
+            return _execute("train", job)
+        except InputError:
+            if is_new and job.is_first_rank and set(os.listdir(job.folder)) <= {SETTINGS_FILE, LOCK_FILE}:
+                (job.folder / SETTINGS_FILE).unlink()
+            raise
 
 
 def explain(error: Exception, command: str) -> str:

@@ -1,15 +1,18 @@
 """A training run's folder before any work starts: refusing a used one, and reading one that is being resumed."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from drone_ood.errors import InputError
 
 SETTINGS_FILE = "config.yaml"
+LOCK_FILE = ".lock"
 
 
 def holds_run(folder: Path) -> bool:
@@ -27,6 +30,22 @@ def refuse_used(folder: Path) -> None:
                 stored_settings(folder)
             except InputError:
                 raise InputError(f"run_dir={folder} has a {name} that would be lost. Choose another folder.") from None
+
+
+@contextmanager
+def occupied(folder: Path) -> Iterator[None]:
+    """Keep other runs out of `folder`. The lock goes when the process does, however it ends."""
+    lock = FileLock(folder / LOCK_FILE, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another run is at work in {folder}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            (folder / LOCK_FILE).unlink()
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:
