@@ -10,6 +10,7 @@ defaults:
   - optimizer: sgd
   - schedule: steps
   - size: paper
+  - recipe: paper
   - data: demo
   - shift: none
   - ood: erm
@@ -26,10 +27,14 @@ width: ${size.width} # channels of the neck and the head
 resume: null # a run folder to carry on in
 genotype: null # for task=retrain
 average: 0.0 # decay of a moving average of the weights, such as 0.999; 0 is none
+backbone_rate: 1.0 # the share of optimizer.lr at which a pretrained backbone learns
 checkpoint_minutes: 15 # besides one at the end of each epoch
 init: null # a checkpoint to fine-tune; its network replaces the default one
 stretch: 1.0 # multiplies the number of epochs
 compile: false # torch.compile the backbone and neck for training
+
+usual:
+  mask_start: 0.5
 
 loss:
   alpha: 1.0 # weight of L_norm

@@ -80,3 +80,12 @@ class Detections(NamedTuple):
     boxes: Tensor
     scores: Tensor
     labels: Tensor
+
+
+class MaskUse(NamedTuple):
+    """What a head computed for one image."""
+
+    active: float
+    """The share of positions."""
+    reached: np.ndarray | None = None
+    """For each of the image's objects, whether a computed position lies in it. None without masks."""

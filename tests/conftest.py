@@ -50,7 +50,7 @@ def trained(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("run") / "vol [1] é=2"
     learning = "data.scenes.train=200", "data.scenes.val=6", "trainer.max_epochs=3", "head.depth=2", "logger=csv"
-    run("train", "detector=gfl", "head=ceasc", *learning, f"run_dir={folder}")
+    run("train", "detector=gfl", "head=ceasc", "mask=guided", *learning, f"run_dir={folder}")
     return folder
 
 

@@ -55,3 +55,14 @@ def test_wandb_is_online_only_with_a_key(monkeypatch, tmp_path):
     assert wandb_mode() == "online"
     monkeypatch.setenv("WANDB_MODE", "offline")
     assert wandb_mode() == "offline"
+
+
+@pytest.mark.parametrize("data", ["coco", "yolo"])
+def test_own_data_gets_a_recipe_that_gives_way_to_what_is_typed(data):
+    usual = settings(f"data={data}")
+    assert (usual["mask"]["name"], usual["loss"]["beta"], usual["data"]["crop"]) == ("guided", 1, None)
+    typed = settings(f"data={data}", "mask=amm", "backbone=resnet50", "width=96", "head.depth=3")
+    assert typed["backbone"]["name"].startswith("resnet50")
+    assert (typed["mask"]["name"], typed["loss"]["beta"], typed["width"], typed["head"]["depth"]) == ("amm", 10, 96, 3)
+    assert settings(f"data={data}", "init=x")["optimizer"]["lr"] < usual["optimizer"]["lr"]
+    assert settings(f"data={data}", "task=search")["backbone"]["name"] == "supernet"

@@ -29,15 +29,19 @@ def test_every_pair_trains_saves_loads_and_predicts(tmp_path, detector, head):
     assert read_json(tmp_path / "eval/results/detections.json")
 
 
-@pytest.mark.parametrize("choice", [*choices("row"), *choices("mask"), *choices("backbone"), *choices("neck")])
+@pytest.mark.parametrize(
+    "choice", [*choices("row"), *choices("mask"), *choices("backbone"), *choices("neck"), *choices("recipe")]
+)
 def test_every_variant_trains_saves_loads_and_predicts(tmp_path, choice):
-    chosen, batch = settings("data=demo", choice, "width=32", "detector.min_score=0"), random_batch((3, 0), (160, 96))
+    needs = ["mask=guided"] if choice == "neck=sparse_p2" else []
+    chosen = settings("data=demo", choice, *needs, "width=32", "detector.min_score=0")
+    batch = random_batch((3, 0), (160, 96))
     model = build_model(chosen, 3, download=False).to(DEVICE)
     targets = type(batch.targets)(*(part.to(DEVICE) for part in batch.targets))
     with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
         sum(model.losses(batch.images.to(DEVICE), targets).terms.values()).backward()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
-    build_optimizer(model.parameters(), chosen["optimizer"] | {"lr": 1e-5}).step()
+    build_optimizer([model.parameters()], chosen["optimizer"] | {"lr": 1e-5}).step()
     torch.save(
         {ENTRY: describe(chosen, "abc"), "state_dict": model.state_dict(prefix="model.")}, tmp_path / "model.ckpt"
     )
@@ -76,6 +80,7 @@ def test_every_experiment_composes_with_any_recipe(experiment, recipe):
     ("arguments", "reason"),
     [
         (["head=querydet", "neck.strides=[8]"], "needs a dense level above its sparse ones"),
+        (["neck=sparse_p2"], "takes head=ceasc mask=guided"),
         (["head=dense", "head.norm=ce_gn"], "Choose from: gn, none"),
         (["backbone.name=test_vit"], "backbone.name=test_vit"),
         (["+detector.regions=8"], "detector.regions is not a setting of detector=gfl"),

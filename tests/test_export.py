@@ -7,7 +7,11 @@ import pytest
 import torch
 
 import drone_ood
+from benchmarks.subjects import settings
 from drone_ood.data.readers.demo import draw_scene
+from drone_ood.inference import calibration
+from drone_ood.inference.checkpoint import ENTRY, describe
+from drone_ood.models.build import build_model
 from tests.support import QUICK, read_json, refusal, run
 
 onnx = pytest.importorskip("onnx")
@@ -42,12 +46,34 @@ def test_it_stands_alone_and_stays_sparse(trained, exported):
     boxes, active = session.run(["boxes", "active"], {"image": large})
     assert boxes == pytest.approx(drone_ood.load(trained, "cpu")(large).boxes, abs=0.05) and 0 < active < 0.3
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["car", "truck", "boat", "tent"]
-    assert sum(node.op_type == "NonZero" for node in onnx.load(exported).graph.node) == 2
+    assert sum(node.op_type == "NonZero" for node in onnx.load(exported).graph.node) == 1
+
+
+@pytest.mark.parametrize(
+    ("choices", "form"),
+    [
+        (["mask=amm"], []),
+        (["experiment=drone_fast", "neck=sparse_p2"], []),
+        (["mask=amm"], ["format=onnx_fixed", "shape=[320,256]"]),
+    ],
+    ids=["two masks", "recipe", "two masks at a fixed shape"],
+)
+def test_other_models_export_too(tmp_path, choices, form):
+    chosen, image = settings("data=demo", "head.depth=1", *choices), scene((320, 256))
+    model, probe = build_model(chosen, 3, download=False).eval(), torch.from_numpy(image).permute(2, 0, 1)[None]
+    calibration.set_active(model, probe, 0.3)
+    calibration.set_candidates(model, probe, 10.5)
+    torch.save({ENTRY: describe(chosen, "abc"), "state_dict": model.state_dict(prefix="model.")}, tmp_path / "a.ckpt")
+    run("export", f"ckpt={tmp_path / 'a.ckpt'}", *form, f"run_dir={tmp_path}")
+    want = drone_ood.load(tmp_path / "a.ckpt", "cpu", min_score=0.05001)(image)
+    assert want.names
+    assert_same(drone_ood.load(tmp_path, min_score=0.05001)(image), want)
 
 
 def test_eval_and_predict_take_it(trained, exported, tmp_path):
     run("eval", f"ckpt={exported}", f"run_dir={tmp_path}")
-    assert read_json(tmp_path / "metrics.json") == pytest.approx(read_json(trained / "metrics.json"), abs=0.5)
+    scores = {name: value for name, value in read_json(trained / "metrics.json").items() if "recall" not in name}
+    assert read_json(tmp_path / "metrics.json") == pytest.approx(scores, abs=0.5)
     run(
         "predict",
         f"ckpt={exported}",
@@ -66,7 +92,7 @@ def test_an_empty_mask(exported):
     boxes, active = onnxruntime.InferenceSession(model.SerializeToString()).run(
         ["boxes", "active"], {"image": scene((320, 256))}
     )
-    assert len(biases) == 2 and boxes.shape == (0, 4) and active == 0
+    assert len(biases) == 1 and boxes.shape == (0, 4) and active == 0
 
 
 @pytest.mark.parametrize("budget", [600, 10])

@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /size: finetune
+  - override /recipe: fast
 
 data:
   name: yolo

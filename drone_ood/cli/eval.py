@@ -14,11 +14,11 @@ from drone_ood.metrics.results.base import ResultFormat, as_detections
 from drone_ood.metrics.scoreboard import Scoreboard
 from drone_ood.reporting import plots
 from drone_ood.reporting.tables import print_scores
-from drone_ood.structures import Detections
+from drone_ood.structures import Detections, MaskUse
 
 log = logging.getLogger(__name__)
 
-Evidence = tuple[Splits, Mapping[int, Detections], Mapping[int, float]]
+Evidence = tuple[Splits, Mapping[int, Detections], Mapping[int, MaskUse]]
 
 
 def run(job: Job) -> None:
@@ -29,22 +29,22 @@ def run(job: Job) -> None:
         raise InputError(
             f"run_dir={job.folder} holds a training run, whose scores would be lost. Choose another folder."
         )
-    splits, found, active = _from_files(job) if job.settings["ckpt"] is None else _from_checkpoint(job)
+    splits, found, uses = _from_files(job) if job.settings["ckpt"] is None else _from_checkpoint(job)
     if splits.is_labelled:
-        scores = score(splits, found, active)
+        scores = score(splits, found, uses)
         write_json(job.folder / "metrics.json", scores.values)
         plots.save_plots(job.folder / "plots", {"precision_recall": plots.plot_precision_recall(scores.curves)})
         print_scores(scores.values)
     print(f"The results are in {job.folder}")
 
 
-def score(splits: Splits, found: Mapping[int, Detections], active: Mapping[int, float]) -> Scores:
+def score(splits: Splits, found: Mapping[int, Detections], uses: Mapping[int, MaskUse]) -> Scores:
     """Score detections of the scored split by all of its protocols."""
     board = Scoreboard(
         splits.source.protocols, splits.scored, splits.source.classes, splits.subsets, across_ranks=False
     )
     for image, detections in found.items():
-        board.update(image, detections, active.get(image))
+        board.update(image, detections, uses.get(image))
     return board.finish()
 
 
@@ -73,7 +73,7 @@ def _from_checkpoint(job: Job) -> Evidence:
     checkpoint = Checkpoint.read(job.settings["ckpt"])
     settings = settings_with(checkpoint, job)
     splits, predictor = splits_for(checkpoint, settings), checkpoint.predictor(settings)
-    found, active = detect_split(predictor, splits.scored, settings)
+    found, uses = detect_split(predictor, splits.scored, settings)
     _format(splits).write(job.folder / "results", found)
     plots.save_plots(job.folder / "plots", draw_examples(predictor, splits))
-    return splits, found, active
+    return splits, found, uses

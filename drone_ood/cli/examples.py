@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from drone_ood.data.images import Fit, read_pixels
 from drone_ood.data.samples import Batches, Pick
 from drone_ood.data.splits import Splits
+from drone_ood.inference.placement import place
 from drone_ood.inference.predictor import BasePredictor, Predictor
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.heads.ceasc import CEASCHead
@@ -35,10 +36,12 @@ def draw_examples(predictor: BasePredictor, splits: Splits) -> dict[str, Figure]
     model = predictor.model
     busiest = next(predictor.inputs(max(batches, key=lambda batch: len(batch.targets.boxes))))
     if (masks := predictor.run(busiest)[0].masks) is not None:
-        levels = predictor.level_masks(masks, (busiest.images.shape[3], busiest.images.shape[2]))
+        levels = [
+            level.masks for level in place(masks, (busiest.images.shape[3], busiest.images.shape[2]), model.strides)
+        ]
         by_branch = {branch.name: [level[at] for level in levels] for at, branch in enumerate(model.head.branches)}
         figures["masks"] = draw_masks(busiest.images[0].permute(1, 2, 0).numpy(), by_branch, model.strides)
-    if isinstance(model.head, CEASCHead):
+    if type(model.head) is CEASCHead:  # a guided head is not trained to resemble a dense one
         finest = model.pyramid(busiest.images[:1].to(predictor.device))[0]
         figures["similarity"] = draw_similarity(model.head.similarity(finest)[:, 0].float().cpu().numpy())
     return figures

@@ -133,4 +133,6 @@ def _report(folder: Path, task: DetectionTask, data: DetectionData, best: Scores
     summary = scores.values | {f"cost/{name}": value for name, value in cost.items()}
     log_results(loggers, summary, plots.save_plots(folder / "plots", figures), task.global_step)
     print_scores(scores.values)
+    if (recall := scores.values.get("mask/recall", 1)) < 0.5:
+        log.warning("The masks reach only %.0f%% of objects. Train for longer, or use mask=guided.", 100 * recall)
     print(f"The run is in {folder}")

@@ -42,6 +42,7 @@ _SWITCHES = (
 _RECIPES = ("size.", "usual.", "data.paper.", "search.")
 
 OmegaConf.register_new_resolver("stretched", lambda count, factor: max(1, round(count * factor)), replace=True)
+OmegaConf.register_new_resolver("if_set", lambda value, then, other: other if value is None else then, replace=True)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ USAGE = """usage: drone-ood report SWEEP_DIR [run_dir=DIR]
 
 Writes report.md, report.csv, report.tex and accuracy_latency.png, by default into SWEEP_DIR."""
 
-_COSTS = {"mask/active": 3, "gmac": 1, "fps": 1, "million_parameters": 1}
+_COSTS = {"mask/active": 3, "mask/recall": 3, "gmac": 1, "fps": 1, "million_parameters": 1}
 """Columns after the scores, with their decimals."""
 
 

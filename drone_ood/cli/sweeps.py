@@ -28,6 +28,7 @@ def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
     kept["trainer"] = {key: value for key, value in kept["trainer"].items() if key != "enable_progress_bar"}
     masked, orthogonal = uses_masks(settings), settings["ood"]["name"] == "feat_orth"
     unused = (() if masked else ("alpha", "beta")) + (() if orthogonal else ("lambda_ctx", "lambda_p"))
+    unused += ("alpha",) if settings["mask"]["name"] == "guided" else ()
     kept["loss"] = {key: value for key, value in kept["loss"].items() if key not in unused}
     if not masked:
         del kept["mask"]

@@ -30,7 +30,7 @@ def hold_out_groups(groups: Sequence[str] | np.ndarray, share: float) -> np.ndar
     """A mask of whole groups near `share` of the images, the same for any seed. It is empty if there is one group."""
     names, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     wanted, taken, chosen = share * len(groups), 0, []
-    order = sorted(range(len(names)), key=lambda at: hashlib.sha256(names[at].encode()).digest())
+    order = sorted(range(len(names)), key=lambda at: hashlib.sha256(str(names[at]).encode()).digest())
     for group in order:
         if abs(taken + sizes[group] - wanted) < abs(taken - wanted) and taken + sizes[group] < len(groups):
             chosen.append(group)

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.detectors.one_stage import OneStage
-from drone_ood.models.heads.ceasc import SparseTower
+from drone_ood.models.heads.ceasc import CEASCHead
 from drone_ood.models.heads.dense import DenseHead
+from drone_ood.models.heads.guided import GuidedHead
 
 TYPICAL_CANDIDATES = 2000
 """About how many position and class pairs pass the score threshold in a VisDrone image."""
@@ -25,11 +26,14 @@ def shift_bias(conv: nn.Module, values: Tensor, share: float, threshold: float =
 @torch.no_grad()
 def set_active(model: Detector, images: Tensor, share: float, sampled: bool = False) -> None:
     """Make each mask keep `share` of the positions of `images`: at inference, or under training's noise."""
+    if not isinstance(head := model.head, CEASCHead):
+        return
+    if isinstance(head, GuidedHead):  # its training has no noise, but a threshold that would vary from step to step
+        head.guidance.spread, sampled = 0.0, False
     levels = model.pyramid(images)
-    for tower in model.head.towers:
-        if isinstance(tower, SparseTower):
-            logits = torch.cat([tower.mask(level).flatten() for level in levels])
-            shift_bias(tower.mask, logits + torch.rand_like(logits).logit(1e-7) if sampled else logits, share)
+    for conv in head.mask_convs():
+        logits = torch.cat([conv(level).flatten() for level in levels])
+        shift_bias(conv, logits + (torch.rand_like(logits).logit(1e-7) if sampled else -head.cut), share)
 
 
 @torch.no_grad()
@@ -52,7 +56,7 @@ def count_candidates(model: Detector, images: Tensor) -> float:
 
 def align_masks(model: Detector) -> None:
     """Give an untrained head's branches the same mask. Trained ones largely agree, and only their overlap detects."""
-    masks = [tower.mask for tower in model.head.towers if isinstance(tower, SparseTower)]
+    masks = model.head.mask_convs() if isinstance(model.head, CEASCHead) else []
     for mask in masks[1:]:
         mask.load_state_dict(masks[0].state_dict())
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drone_ood.data.images import padded
 from drone_ood.data.samples import stack_images
 from drone_ood.devices import allows_half, choose_device, make_current
 from drone_ood.errors import require_count
 from drone_ood.inference.fusion import fuse_backbone
 from drone_ood.inference.graphs import GraphCache
+from drone_ood.inference.placement import Placed, coverage, place, reached
 from drone_ood.inference.tiles import merge_tiles, tile_windows
 from drone_ood.models.backbones.features import Backbone
 from drone_ood.models.build import Settings
@@ -23,10 +23,9 @@ from drone_ood.models.necks.folded_fpn import FoldedFPN
 from drone_ood.models.necks.fpn import FPN
 from drone_ood.sparse import backend
 from drone_ood.sparse.conv import break_even
-from drone_ood.structures import SIZE_MULTIPLE, Batch, Detections
+from drone_ood.structures import SIZE_MULTIPLE, Batch, Detections, MaskUse
 
 _TILE_PIXELS_AT_ONCE = 2**21
-_COVERAGE_STRIDE = 4
 
 
 class Found(NamedTuple):
@@ -67,9 +66,22 @@ class BasePredictor:
         """One pass of the network, with no tiling."""
         raise NotImplementedError
 
+    def placed(self, batch: Batch, image: int, found: Found) -> list[Placed]:
+        """Where the masks that were `found` for one image of `batch` lie. Empty if there are none."""
+        return []
+
     def coverage(self, batch: Batch, found: Found) -> np.ndarray | None:
         """For a batch of one image, a coarse map of where the head computed anything, if that is known."""
-        return None
+        levels, (width, height) = self.placed(batch, 0, found), batch.sizes[0].int().tolist()
+        return coverage(levels, (width, height)) if levels else None
+
+    def for_scoring(self, batch: Batch) -> Iterator[tuple[int, Detections, MaskUse]]:
+        """Each image's position in its split, its detections, and what its masks did."""
+        boxes, owners = batch.targets.boxes.cpu(), batch.targets.owners.cpu()
+        for at, (image, found) in enumerate(zip(batch.ids, self(batch), strict=True)):
+            levels = self.placed(batch, at, found)
+            objects = reached(levels, boxes[owners == at].numpy()) if levels else None
+            yield image, found.detections, MaskUse(found.active, objects)
 
     def __call__(self, batch: Batch) -> list[Found]:
         found = [result for part in self.inputs(batch) for result in self.run(part)]
@@ -119,30 +131,11 @@ class Predictor(BasePredictor):
             model, device or choose_device(trainer), allows_half(trainer["precision"]), settings["data"]["tile"]
         )
 
-    def level_masks(self, masks: Tensor, size: tuple[int, int]) -> list[np.ndarray]:
-        """`Found.masks` of an input of `size`, as `[branches, height, width]` for each level."""
-        shapes = [(-(-padded(size)[1] // stride), -(-padded(size)[0] // stride)) for stride in self.model.strides]
-        levels = masks.split([height * width for height, width in shapes], 1)
-        return [level.unflatten(1, shape).numpy() for level, shape in zip(levels, shapes, strict=True)]
-
-    def coverage(self, batch: Batch, found: Found) -> np.ndarray | None:
+    def placed(self, batch: Batch, image: int, found: Found) -> list[Placed]:
         if found.masks is None:
-            return None
-        width, height = batch.sizes[0].int().tolist()
-        windows = [(0, 0, width, height)] if self.tile is None else tile_windows((width, height), self.tile)
-        covered = np.zeros((-(-height // _COVERAGE_STRIDE), -(-width // _COVERAGE_STRIDE)), bool)
-        for (left, top, right, bottom), masks in zip(windows, found.masks.chunk(len(windows), 1), strict=True):
-            part = covered[
-                top // _COVERAGE_STRIDE : -(-bottom // _COVERAGE_STRIDE),
-                left // _COVERAGE_STRIDE : -(-right // _COVERAGE_STRIDE),
-            ]
-            for level, stride in zip(
-                self.level_masks(masks, (right - left, bottom - top)), self.model.strides, strict=True
-            ):
-                spread = level.any(0).repeat(stride // _COVERAGE_STRIDE, 0).repeat(stride // _COVERAGE_STRIDE, 1)
-                rows, columns = np.minimum(part.shape, spread.shape)
-                part[:rows, :columns] |= spread[:rows, :columns]
-        return covered
+            return []
+        width, height = batch.images.shape[:1:-1] if self.tile is None else batch.sizes[image].int().tolist()
+        return list(place(found.masks, (width, height), self.model.strides, self.tile))
 
     @torch.no_grad()
     def run(self, batch: Batch) -> list[Found]:

@@ -9,7 +9,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from drone_ood.structures import Detections, Record
+from drone_ood.metrics.masks import TALLY_WIDTH, mask_scores, tally
+from drone_ood.structures import Detections, MaskUse, Record
 
 MAX_DETECTIONS = 500
 IOU_THRESHOLDS = np.arange(50, 100, 5) / 100
@@ -58,26 +59,23 @@ class DetectionMetric(Metric):
         super().reset()
         # A rank that sees no image must still contribute tensors of the same type and width.
         self.rows.append(torch.zeros(0, 6, dtype=torch.float64, device=self.device))
-        self.images.append(torch.zeros(0, 3, dtype=torch.float64, device=self.device))
+        self.images.append(torch.zeros(0, 2 + TALLY_WIDTH, dtype=torch.float64, device=self.device))
 
-    def update(self, image: int, detections: Detections, active: float | None = None) -> None:
-        """Add the detections of `records[image]` in its own pixels, and the share of positions computed for it."""
-        facts = image, len(detections.scores), np.nan if active is None else active
+    def update(self, image: int, detections: Detections, use: MaskUse | None = None) -> None:
+        """Add the detections of `records[image]` in its own pixels, and what its masks did."""
+        facts = image, len(detections.scores), *tally(use, self.records[image].boxes)
         self.rows.append(torch.column_stack([part.double() for part in detections]).to(self.device))
         self.images.append(torch.tensor([facts], dtype=torch.float64, device=self.device))
 
     def compute(self) -> Scores:
-        images, counts, shares = dim_zero_cat(self.images).cpu().numpy().T
+        facts = dim_zero_cat(self.images).cpu().numpy()
+        images, counts, tallies = facts[:, 0], facts[:, 1], facts[:, 2:]
         rows = np.split(dim_zero_cat(self.rows).cpu().numpy(), counts.cumsum().astype(int))
-        found = dict(zip(images.astype(int).tolist(), zip(rows, shares, strict=False), strict=True))
+        found = dict(zip(images.astype(int).tolist(), zip(rows, tallies, strict=False), strict=True))
 
         def score(chosen: list[int]) -> Scores:
-            scores, active = (
-                self.score([(self.records[at], found[at][0]) for at in chosen]),
-                [found[at][1] for at in chosen],
-            )
-            if chosen and np.isfinite(active).all():
-                scores.values["mask/active"] = float(np.mean(active))
+            scores = self.score([(self.records[at], found[at][0]) for at in chosen])
+            scores.values.update(mask_scores(np.array([found[at][1] for at in chosen])))
             return scores
 
         scores = score(sorted(found))

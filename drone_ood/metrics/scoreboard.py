@@ -10,7 +10,7 @@ from drone_ood.metrics.base import DetectionMetric, Scores
 from drone_ood.metrics.coco import BDD100KMetric, CocoMetric
 from drone_ood.metrics.uavdt import UAVDTMetric
 from drone_ood.metrics.visdrone import VisDroneMetric
-from drone_ood.structures import Detections, Record
+from drone_ood.structures import Detections, MaskUse, Record
 
 PROTOCOLS: dict[str, type[DetectionMetric]] = {
     "coco": CocoMetric,
@@ -39,10 +39,10 @@ class Scoreboard(nn.Module):
         self.monitor = f"{protocols[0]}/AP"
         self.metrics = nn.ModuleList(PROTOCOLS[name](records, classes, subsets, across_ranks) for name in protocols)
 
-    def update(self, image: int, detections: Detections, active: float | None = None) -> None:
-        """Add the detections of `records[image]`, and the share of positions that were computed for it."""
+    def update(self, image: int, detections: Detections, use: MaskUse | None = None) -> None:
+        """Add the detections of `records[image]`, and what its masks did."""
         for metric in cast("list[DetectionMetric]", self.metrics):
-            metric.update(image, detections, active)
+            metric.update(image, detections, use)
 
     def finish(self) -> Scores:
         """Score what was added, and start afresh."""

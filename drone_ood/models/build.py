@@ -20,6 +20,7 @@ from drone_ood.models.detectors.retinanet import RetinaNet
 from drone_ood.models.heads.base import Branch, Head
 from drone_ood.models.heads.ceasc import CEASCHead
 from drone_ood.models.heads.dense import DenseHead
+from drone_ood.models.heads.guided import Guidance, GuidedHead
 from drone_ood.models.heads.masks import FixedRatio, GlobalAMM, LayerwiseAMM, MaskTarget
 from drone_ood.models.heads.querydet import QueryDetHead
 from drone_ood.models.necks.fpn import FPN
@@ -39,7 +40,12 @@ DETECTORS: dict[str, type[Detector]] = {
     "cascade_rcnn": CascadeRCNN,
 }
 HEADS: dict[str, Callable[..., Head]] = {"dense": DenseHead, "ceasc": CEASCHead, "querydet": QueryDetHead}
-MASKS: dict[str, Callable[..., MaskTarget]] = {"amm": LayerwiseAMM, "amm_global": GlobalAMM, "fixed": FixedRatio}
+MASKS: dict[str, Callable[..., MaskTarget | Guidance]] = {
+    "amm": LayerwiseAMM,
+    "amm_global": GlobalAMM,
+    "fixed": FixedRatio,
+    "guided": Guidance,
+}
 NECKS: dict[str, Callable[..., torch.nn.Module]] = {"fpn": FPN, "nas_fpn": NASFPN}
 
 _STRIDES = [4, 8, 16, 32, 64, 128, 256]
@@ -74,8 +80,13 @@ def uses_masks(settings: Settings) -> bool:
 
 
 def _build_head(settings: Settings, branches: list[Branch]) -> Head:
-    extras = {}
+    kind, extras = HEADS[settings["head"]["name"]], {}
     if uses_masks(settings):
         mask = construct(choose(MASKS, settings["mask"]["name"], "mask.name"), "mask", settings["mask"])
         extras = {"mask": mask, "alpha": settings["loss"]["alpha"], "beta": settings["loss"]["beta"]}
-    return construct(HEADS[settings["head"]["name"]], "head", settings["head"], settings["width"], branches, **extras)
+        kind = GuidedHead if isinstance(mask, Guidance) else kind
+    if settings["neck"].get("sparse_output"):
+        if kind is not GuidedHead:
+            raise InputError("neck=sparse_p2 leaves a convolution to the head, which takes head=ceasc mask=guided.")
+        extras["finishes_neck"] = True
+    return construct(kind, "head", settings["head"], settings["width"], branches, **extras)

@@ -96,7 +96,7 @@ def shifts_as_columns(runs: list[Run]) -> list[Run]:
     for run in runs:
         shift = run.settings["shift"]
         column = shift if shift.endswith("_iid") else f"{shift}_ood"
-        values = {name: value for name, value in run.values.items() if "/" not in name or name == "mask/active"}
+        values = {name: value for name, value in run.values.items() if "/" not in name or name.startswith("mask/")}
         values |= {column + name[3:]: value for name, value in run.values.items() if name.startswith("ood/")}
         paired.append(Run(run.settings | {"shift": ""}, values, run.problem))
     return paired

@@ -49,8 +49,8 @@ class Support:
         """The transpose of gathering: sum `[active * 9, channels]` onto the rows that they were read from."""
         return F.embedding_bag(self._readers, patches, self._first_readers, mode="sum")
 
-    def connect(self, full: Tensor, conv: nn.Conv2d, active: Tensor, ring: Tensor) -> Tensor:
-        """The active rows of `full`, which is `conv` of an input that holds `active` and `ring`, with gradients."""
+    def conv(self, conv: nn.Conv2d, active: Tensor, ring: Tensor, full: Tensor | None = None) -> Tensor:
+        """The active rows of `conv` of an input that holds `active` and `ring`, read from `full` if that is at hand."""
         result: Tensor = _SparseBackward.apply(full, conv.weight, conv.bias, active, ring, self)
         return result
 
@@ -58,10 +58,12 @@ class Support:
 class _SparseBackward(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, full: Tensor, weight: Tensor, bias: Tensor, active: Tensor, ring: Tensor, support: Support
+        ctx: Any, full: Tensor | None, weight: Tensor, bias: Tensor, active: Tensor, ring: Tensor, support: Support
     ) -> Tensor:
         ctx.save_for_backward(weight, active, ring)
         ctx.support = support
+        if full is None:
+            return linear(support.patches.gather(torch.cat([active, ring])), tap_matrix(weight), bias)
         return full.index_select(0, support.active)
 
     @staticmethod

@@ -85,6 +85,10 @@ class Layout:
         """`[rows, ...]` to `[batch, positions, ...]`, with positions in the order (level, y, x)."""
         return rows[None] if self.batch == 1 else torch.cat(self.split(rows), 1)
 
+    def by_row(self, values: Tensor) -> Tensor:
+        """The inverse of `by_image`."""
+        return torch.cat([level.flatten(0, 1) for level in values.split(self.areas, 1)])
+
     def rows_of(self, images: Tensor, positions: Tensor) -> Tensor:
         """The rows of positions of images."""
         width, height, first = self.grids[self.cells[positions, 2]].T

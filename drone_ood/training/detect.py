@@ -51,6 +51,8 @@ class DetectionTask(LightningModule):
         self.model, self.settings, self.classes = model, settings, data.source.classes
         self.method = build_method(model, data, settings)
         self.decay = require_number(settings["average"], "average", 0, 1)
+        rate = require_number(settings["backbone_rate"], "backbone_rate")
+        self.backbone_rate = rate if settings["backbone"].get("pretrained") else 1.0
         self.average = copy.deepcopy(model).requires_grad_(False) if self.decay else None
         subsets, self.prefix = ({}, "val/") if data.scores_apart else (data.splits.subsets, "")
         self.scoreboard = Scoreboard(data.source.protocols, data.val_records or [], self.classes, subsets)
@@ -73,7 +75,9 @@ class DetectionTask(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         # A GPU has a fast optimizer anyway. The fused SGD cannot take parameters that join in after its first step.
         fused = self.device.type == "cpu" and self.settings["optimizer"]["name"] != "sgd"
-        optimizer = build_optimizer(self.trained_parameters(), self.settings["optimizer"], fused)
+        trained, backbone = self.trained_parameters(), set(self.model.backbone.parameters())
+        groups = [p for p in trained if p not in backbone], [p for p in trained if p in backbone]
+        optimizer = build_optimizer(groups, self.settings["optimizer"], fused)
         self.rate_factor = rate_factor(self.settings["schedule"], self.trainer.estimated_stepping_batches)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, self.rate_factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
@@ -81,11 +85,10 @@ class DetectionTask(LightningModule):
     def on_train_start(self) -> None:
         # A checkpoint brings back its own rates, but a resumed run is to use the present settings.
         options, schedule = self.settings["optimizer"], cast("Any", self.lr_schedulers())
-        schedule.base_lrs = [options["lr"]]
-        rate = options["lr"] * self.rate_factor(schedule.last_epoch)
-        self.trainer.optimizers[0].param_groups[0].update(
-            {key: options[key] for key in options.keys() - {"name"}}, lr=rate
-        )
+        schedule.base_lrs = [options["lr"], options["lr"] * self.backbone_rate]
+        for group, rate in zip(self.trainer.optimizers[0].param_groups, schedule.base_lrs, strict=True):
+            group.update({key: options[key] for key in options.keys() - {"name"}})
+            group["lr"] = rate * self.rate_factor(schedule.last_epoch)
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
@@ -93,7 +96,7 @@ class DetectionTask(LightningModule):
         # Lightning's own would refuse a fused optimizer under bfloat16, though nothing is scaled there.
         clip = clip_grad_value_ if gradient_clip_algorithm == "value" else clip_grad_norm_
         if gradient_clip_val:
-            clip(optimizer.param_groups[0]["params"], gradient_clip_val)
+            clip([p for group in optimizer.param_groups for p in group["params"]], gradient_clip_val)
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         # Seeding each step by its place makes a resumed run draw what an unbroken one would.
@@ -147,8 +150,8 @@ class DetectionTask(LightningModule):
             model = copy.deepcopy(self.average or self.model)
             self.method.settle(model)
             self._predictor = Predictor.of(model, self.settings, self.device)
-        for image, found in zip(batch.ids, self._predictor(batch), strict=True):
-            self.scoreboard.update(image, found.detections, found.active)
+        for result in self._predictor.for_scoring(batch):
+            self.scoreboard.update(*result)
 
     def on_validation_epoch_end(self) -> None:
         self._predictor = None

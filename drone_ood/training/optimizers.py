@@ -15,12 +15,13 @@ _WARMUP_START = 0.001
 
 
 def build_optimizer(
-    parameters: Iterable[nn.Parameter], settings: Mapping[str, Any], fused: bool = False
+    groups: Iterable[Iterable[nn.Parameter]], settings: Mapping[str, Any], fused: bool = False
 ) -> torch.optim.Optimizer:
-    """The named optimizer, over those of `parameters` that are not frozen."""
+    """The named optimizer, over those parameters of each group that are not frozen."""
     for key in settings.keys() & {"lr", "momentum", "weight_decay"}:
         require_number(settings[key], f"optimizer.{key}")
-    kind, trained = choose(OPTIMIZERS, settings["name"], "optimizer.name"), [p for p in parameters if p.requires_grad]
+    kind = choose(OPTIMIZERS, settings["name"], "optimizer.name")
+    trained = [{"params": [parameter for parameter in group if parameter.requires_grad]} for group in groups]
     return construct(kind, "optimizer", settings, trained, fused=fused or None)
 
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.heads.base import HeadOutput
 from drone_ood.models.heads.ceasc import CEASCHead
-from drone_ood.sparse.conv import TracedRows
+from drone_ood.sparse.conv import ActiveRows, TracedRows
 from drone_ood.sparse.dense import thin_conv
 from drone_ood.sparse.layout import Layout
 
@@ -34,12 +34,12 @@ class TracedDetector(nn.Module):
 
 def _within_budget(head: CEASCHead, levels: list[Tensor], budget: int) -> tuple[HeadOutput, Tensor]:
     layout = Layout.of(levels)
-    x, outputs, keeps, missed = layout.pack(levels), [], [], []
-    for at in range(len(head.towers)):
-        logits = thin_conv(x, layout, head.tower(at).mask)
+    x, missed = layout.pack(levels), []
+    lists: list[tuple[Tensor, ActiveRows]] = []
+    for conv in head.mask_convs():
+        logits = thin_conv(x, layout, conv) - head.cut
         best, chosen = logits.topk(min(budget, layout.rows))
         kept = torch.zeros_like(logits).index_put((chosen,), (best >= 0).float())
-        outputs.append(head.tower(at).infer(x, layout, kept > 0, TracedRows(chosen, layout, best >= 0))[None])
-        keeps.append(kept[None] > 0)
+        lists.append((kept > 0, TracedRows(chosen, layout, best >= 0)))
         missed.append((logits >= 0).float().sum() - kept.sum())
-    return HeadOutput(outputs, torch.stack(keeps), {}), torch.stack(missed).sum()
+    return head.infer(x, layout, lists), torch.stack(missed).sum()

@@ -60,9 +60,9 @@ class FSAF(OneStage):
         levels = self.pyramid(images)
         layout = Layout.of(levels)
         assigned = self.assign(targets, layout)
-        positive = assigned >= 0
+        positive, ignored = assigned >= 0, self.ignored_positions(targets, layout)
         image, position = positive.nonzero().T
-        output = self.observed(observer, self.head(levels, positive), layout, assigned, targets)
+        output = self.observed(observer, self.head(levels, positive, ignored), layout, assigned, targets)
 
         logits, raw = (x.float() for x in output.outputs)
         owner, level = assigned[image, position], layout.cells[position, 2]
@@ -78,7 +78,7 @@ class FSAF(OneStage):
             costs.scatter_reduce_(0, owner * len(levels) + level, losses, "mean", include_self=False)
             chosen = costs.view(-1, len(levels)).argmin(1)[owner] == level
             # On the levels that a box did not choose, its class is neither positive nor negative.
-            weights = (positive | ~self.ignored_positions(targets, layout))[..., None].expand_as(logits).clone()
+            weights = (positive | ~ignored)[..., None].expand_as(logits).clone()
             weights[image, position, targets.labels[owner]] = chosen
         count = chosen.sum().clamp(min=1)
         return Losses.of(

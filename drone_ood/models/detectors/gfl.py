@@ -52,9 +52,10 @@ class GFL(OneStage):
         layout = Layout.of(levels)
         assigned = assign(targets, layout, self.stride_table)
         positives = assigned >= 0
-        counted = positives | ~self.ignored_positions(targets, layout)
+        ignored = self.ignored_positions(targets, layout)
+        counted = positives | ~ignored
         slots = positives.flatten().nonzero()[:, 0]
-        output = self.observed(observer, self.head(levels, positives), layout, assigned, targets)
+        output = self.observed(observer, self.head(levels, positives, ignored), layout, assigned, targets)
 
         owner, cells = assigned.flatten()[slots], layout.cells[slots % assigned.shape[1]]
         truth = targets.boxes[owner] / self.stride_table[cells[:, 2:]]

@@ -116,7 +116,8 @@ class FasterRCNN(Detector):
         for chosen, own in zip(sampled, matches.masked_fill(ignored & (matches < 0), UNDECIDED), strict=True):
             chosen[sample(own, _RPN_SAMPLES, 0.5)] = True
         positive = sampled & (matches >= 0)
-        output = self.head(levels, positive.unflatten(1, (-1, _ANCHORS)).float().mean(2))
+        unknown = (ignored | (matches >= 0)).unflatten(1, (-1, _ANCHORS)).any(2)  # matches left unsampled are not empty
+        output = self.head(levels, positive.unflatten(1, (-1, _ANCHORS)).float().mean(2), unknown)
 
         raw, count = output.outputs[0].float(), sampled.sum().clamp(min=1)
         logits, offsets = (

@@ -40,10 +40,10 @@ class RetinaNet(OneStage):
         anchors = self.anchors(layout, self.stride_table)
         matches = match_batch(targets, layout.batch, anchors, low=0.4, high=0.5, rescue=0.0)
         positive = matches >= 0
-        ignored = self.ignored_positions(targets, layout).repeat_interleave(self.priors_per_position, 1)
-        counted = positive | ((matches == BACKGROUND) & ~ignored)
+        ignored = self.ignored_positions(targets, layout)
+        counted = positive | ((matches == BACKGROUND) & ~ignored.repeat_interleave(self.priors_per_position, 1))
         image, anchor = positive.nonzero().T
-        output = self.head(levels, positive.unflatten(1, (-1, self.priors_per_position)).float().mean(2))
+        output = self.head(levels, positive.unflatten(1, (-1, self.priors_per_position)).float().mean(2), ignored)
         output = self.observed(observer, output, layout, matches, targets)
 
         logits, raw = self.by_prior(output)

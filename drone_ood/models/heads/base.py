@@ -74,7 +74,7 @@ class Tower(nn.Module):
 
     def blank(self, x: Tensor) -> Tensor:
         """`[rows, outputs]` as if every row of `x` were skipped."""
-        return self.inactive.to(x.dtype).repeat(x.shape[0], 1)
+        return self.inactive.to(x.dtype).expand(x.shape[0], -1).clone(memory_format=torch.contiguous_format)
 
 
 class Head(nn.Module):
@@ -95,6 +95,11 @@ class Head(nn.Module):
     def check_levels(self, count: int) -> None:
         """Refuse a pyramid of `count` levels if this head cannot use it."""
 
-    def forward(self, levels: Sequence[Tensor], positives: Tensor | None = None) -> HeadOutput:
-        """`levels` are `[batch, channels, h, w]`. In training, `positives` is `[batch, positions]` from 0 to 1."""
+    def forward(
+        self, levels: Sequence[Tensor], positives: Tensor | None = None, ignored: Tensor | None = None
+    ) -> HeadOutput:
+        """`levels` are `[batch, channels, h, w]`.
+
+        In training, `positives` is `[batch, positions]` from 0 to 1, and `ignored` marks what is not known to be empty.
+        """
         raise NotImplementedError

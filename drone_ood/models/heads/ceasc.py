@@ -9,6 +9,7 @@ Each branch has a mask H and a context G, both read from the pyramid X. With X_0
 so an inactive position holds relu(G) in every layer. L_norm pulls F_j towards H * GN(conv_j(X_{j-1})).
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, cast
@@ -40,6 +41,10 @@ def _focal(x: Tensor, context: Tensor) -> Tensor:
 
 def _nothing(x: Tensor, context: Tensor) -> Tensor:
     return torch.zeros_like(x)
+
+
+def _logit(chance: float, setting: str) -> float:
+    return math.log(require_number(chance, setting, 1e-6, 1 - 1e-6) / (1 - chance))
 
 
 RESIDUALS: dict[str, Residual] = {"global": _global, "focal": _focal, "none": _nothing}
@@ -106,7 +111,7 @@ class SparseTower(Tower):
         canvas, pairs = residual.detach().relu(), []
         for conv, norm in self._layers():
             full = dense_conv(x, layout, conv)
-            values = support.connect(full, conv, active, ring)
+            values = support.conv(conv, active, ring, full)
             outputs = Observed(values, layout.members(segments)) if norm.reads_outputs else None
             affine = norm.transform(layout, moments, outputs)
             feature = active_gate[:, None] * affine.apply(values, segments)
@@ -117,13 +122,33 @@ class SparseTower(Tower):
             x = canvas.index_copy_(0, support.active, active.detach())
 
         full = dense_conv(x, layout, self.predictor)
-        full = full.index_copy(0, support.active, support.connect(full, self.predictor, active, ring))
+        full = full.index_copy(0, support.active, support.conv(self.predictor, active, ring, full))
         output = torch.addcmul(self.inactive, gate[:, None], full - self.inactive)
         return Learned(output, pairs, partial(support.patches_at, active, ring))
 
+    def learn_sparsely(
+        self, x: Tensor, layout: Layout, keep: Tensor, support: Support
+    ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """`Learned.output` and `Learned.patches` under a mask that needs no gradient. No inactive row is convolved."""
+        residual, moments = self._surroundings(x, layout, keep)
+        active, ring = support.take(x)
+        active_residual, ring_residual = support.take(residual)
+        resting, segments = ring_residual.relu(), layout.segments[support.active]
+        for conv, norm in self._layers():
+            values = support.conv(conv, active, ring)
+            outputs = Observed(values, layout.members(segments)) if norm.reads_outputs else None
+            feature = norm.transform(layout, moments, outputs).apply(values, segments)
+            active, ring = (feature + active_residual).to(values.dtype).relu_(), resting
+        output = self.blank(x).index_copy_(0, support.active, support.conv(self.predictor, active, ring))
+        return output, partial(support.patches_at, active, ring)
+
 
 class CEASCHead(Head):
-    """One sparse tower for each branch. `alpha` weighs L_norm, and `beta` the mask's loss."""
+    """One sparse tower for each branch. `alpha` weighs L_norm, and `beta` the mask's loss.
+
+    A mask gives each position a chance, of about `start` before training. At inference, those of `threshold` or more
+    are computed.
+    """
 
     def __init__(
         self,
@@ -134,6 +159,8 @@ class CEASCHead(Head):
         norm: str = "ce_gn",
         context: str = "pointwise",
         residual: str = "global",
+        threshold: float = 0.5,
+        start: float = 0.5,
         mask: MaskTarget | None = None,
         alpha: float = 1.0,
         beta: float = 10.0,
@@ -146,27 +173,42 @@ class CEASCHead(Head):
         )
         self.towers = nn.ModuleList(SparseTower(width, depth, branch, *parts) for branch in branches)
         self.mask_target = mask or LayerwiseAMM()
+        self.cut = _logit(threshold, "head.threshold")
+        """The threshold as a logit."""
+        for conv in self.mask_convs():
+            conv.get_parameter("bias").data += _logit(start, "head.start")
         self.alpha, self.beta = require_number(alpha, "loss.alpha"), require_number(beta, "loss.beta")
 
     def tower(self, branch: int) -> SparseTower:
         return cast("SparseTower", self.towers[branch])
 
-    def forward(self, levels: Sequence[Tensor], positives: Tensor | None = None) -> HeadOutput:
+    def mask_convs(self) -> list[nn.Conv2d]:
+        """One for each branch, or one for all of them."""
+        return [cast("nn.Conv2d", tower.mask) for tower in self.towers if hasattr(tower, "mask")]
+
+    def forward(
+        self, levels: Sequence[Tensor], positives: Tensor | None = None, ignored: Tensor | None = None
+    ) -> HeadOutput:
         layout = Layout.of(levels)
         x = layout.pack(levels)
         if torch.is_autocast_enabled(x.device.type):
             x = x.to(torch.get_autocast_dtype(x.device.type))
-        logits = [thin_conv(x, layout, self.tower(at).mask) for at in range(len(self.towers))]
+        logits = [thin_conv(x, layout, conv) for conv in self.mask_convs()]
         if self.training:
-            return self._learn(x, layout, [gumbel_gate(logit) for logit in logits], positives)
-        keeps = [logit >= 0 for logit in logits]
-        outputs = [
-            layout.by_image(self.tower(at).infer(x, layout, keep, active_rows(keep, x, layout, self.crowded)))
-            for at, keep in enumerate(keeps)
-        ]
-        return HeadOutput(outputs, torch.stack([layout.by_image(keep) for keep in keeps]), {})
+            return self._learn(x, layout, logits, positives, ignored)
+        keeps = [logit >= self.cut for logit in logits]
+        return self.infer(x, layout, [(keep, active_rows(keep, x, layout, self.crowded)) for keep in keeps])
 
-    def _learn(self, x: Tensor, layout: Layout, gates: list[Tensor], positives: Tensor | None) -> HeadOutput:
+    def infer(self, x: Tensor, layout: Layout, chosen: list[tuple[Tensor, ActiveRows]]) -> HeadOutput:
+        """Run the towers, given what each of `mask_convs` keeps, as a mask and as a list."""
+        chosen = chosen * (len(self.towers) // len(chosen))
+        outputs = [layout.by_image(self.tower(at).infer(x, layout, *pair)) for at, pair in enumerate(chosen)]
+        return HeadOutput(outputs, torch.stack([layout.by_image(keep) for keep, _ in chosen]), {})
+
+    def _learn(
+        self, x: Tensor, layout: Layout, logits: list[Tensor], positives: Tensor | None, ignored: Tensor | None
+    ) -> HeadOutput:
+        gates = [gumbel_gate(logit) for logit in logits]
         # Listing rows waits for the device, so every list is made before any tower's work is queued.
         supports = [Support(gate > 0, layout) for gate in gates]
         outputs, errors, readers = [], [], []
@@ -191,7 +233,7 @@ class CEASCHead(Head):
         """`[layers, batch, h, w]` cosines between the first branch's sparse and dense features. NaN where inactive."""
         layout, tower = Layout.of([level]), self.tower(0)
         x = layout.pack([level])
-        keep = thin_conv(x, layout, tower.mask) >= 0
+        keep = thin_conv(x, layout, tower.mask) >= self.cut
         pairs = tower.learn(x, layout, keep.to(x.dtype), Support(keep, layout)).pairs
         cosines = x.new_full((len(pairs), len(x)), torch.nan)
         cosines[:, keep] = torch.stack([torch.cosine_similarity(*pair) for pair in pairs]).to(x.dtype)

@@ -83,5 +83,7 @@ class DenseHead(Head):
             DenseTower(width, depth, branch, kind, layer) for branch, kind in zip(branches, norms, strict=True)
         )
 
-    def forward(self, levels: Sequence[Tensor], positives: Tensor | None = None) -> HeadOutput:
+    def forward(
+        self, levels: Sequence[Tensor], positives: Tensor | None = None, ignored: Tensor | None = None
+    ) -> HeadOutput:
         return run_densely(self.towers, levels, {})

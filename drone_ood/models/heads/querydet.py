@@ -55,7 +55,9 @@ class QueryDetHead(Head):
                 f"head=querydet needs a dense level above its sparse ones, but neck.strides has only {count}."
             )
 
-    def forward(self, levels: Sequence[Tensor], positives: Tensor | None = None) -> HeadOutput:
+    def forward(
+        self, levels: Sequence[Tensor], positives: Tensor | None = None, ignored: Tensor | None = None
+    ) -> HeadOutput:
         layout = Layout.of(levels)
         if not self.training and self.sparse_levels:
             return self._cascade(levels, layout)

@@ -61,6 +61,8 @@ class FoldedFPN(FPN):
     @staticmethod
     def pays(fpn: FPN) -> bool:
         """Whether folding saves a third of the operations, which it does when the neck is wider than the backbone."""
+        if not isinstance(fpn.outputs[0], nn.Conv2d):
+            return False
         shapes = [lateral.get_parameter("weight").shape for lateral in fpn.laterals]
         width, reads = shapes[0][0], [shape[1] / 4**at for at, shape in enumerate(shapes)]
         plain = sum(reads) + sum(9 * width / 4**at for at in range(len(fpn.outputs)))

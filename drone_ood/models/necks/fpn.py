@@ -12,15 +12,20 @@ class FPN(nn.Module):
     """`levels` maps from the finest input up. It has no norm or activation.
 
     Levels past the coarsest input halve the one before, starting from the last `output` or the last `input` by
-    convolution, or by taking every second position with `pool`.
+    convolution, or by taking every second position with `pool`. With `sparse_output`, the finest level's output
+    convolution is left to the head.
     """
 
-    def __init__(self, channels: Sequence[int], width: int, levels: int, *, extras: str = "output") -> None:
+    def __init__(
+        self, channels: Sequence[int], width: int, levels: int, *, extras: str = "output", sparse_output: bool = False
+    ) -> None:
         super().__init__()
         first = choose({"output": width, "input": channels[-1], "pool": 0}, extras, "neck.extras")
         self.extras_read_input = extras == "input"
         self.laterals = nn.ModuleList(nn.Conv2d(inputs, width, 1) for inputs in channels)
         self.outputs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in channels[:levels])
+        if sparse_output:
+            self.outputs[0] = nn.Identity()
         self.extras = nn.ModuleList(
             nn.Conv2d(width if at else first, width, 3, stride=2, padding=1) if first else nn.MaxPool2d(1, 2)
             for at in range(levels - len(channels))

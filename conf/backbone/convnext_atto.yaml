@@ -1,0 +1,5 @@
+defaults:
+  - resnet18
+  - _self_
+
+name: convnext_atto.d2_in1k

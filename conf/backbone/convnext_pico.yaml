@@ -1,0 +1,5 @@
+defaults:
+  - resnet18
+  - _self_
+
+name: convnext_pico.d1_in1k

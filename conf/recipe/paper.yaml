@@ -1,0 +1,2 @@
+# @package _global_
+# The papers' models, which the other defaults already describe.
