@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STAMP := $(VENV)/.installed
 
-.PHONY: demo test lint acceptance bench gpu
+.PHONY: demo test lint acceptance bench reproduce gpu
 
 demo: $(STAMP)
 	run=runs/demo_$$(date +%Y-%m-%d_%H-%M-%S) && \
@@ -24,6 +24,10 @@ acceptance: $(STAMP)
 bench: $(STAMP)
 	$(BIN)/python -m drone_ood benchmark run_dir=runs/bench
 	$(BIN)/python -m benchmarks --folder runs/bench
+
+# The full-size runs. Run it again to carry on. ARGS="--help" lists its options.
+reproduce: $(STAMP)
+	$(BIN)/python -m benchmarks.reproduce $(ARGS)
 
 # Everything that needs a GPU, with whatever Python is active.
 gpu:

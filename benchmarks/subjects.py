@@ -52,10 +52,13 @@ def ceasc(
     width: int = 512,
     sampled: bool = False,
     detector: str = "gfl",
+    mask: str = "amm",
 ) -> Detector:
     """An untrained detector with CEASC, whose masks keep `active` of the positions of `batch`."""
     torch.manual_seed(0)
-    model = build_model(settings(f"width={width}", f"detector={detector}"), CLASSES, download=False).to(device)
+    model = build_model(settings(f"width={width}", f"detector={detector}", f"mask={mask}"), CLASSES, download=False).to(
+        device
+    )
     calibration.align_masks(model)
     calibration.set_active(model, batch.images[:1].to(device), active, sampled)
     if not sampled:

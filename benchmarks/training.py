@@ -44,14 +44,16 @@ def against_plain(device: torch.device, folder: Path) -> dict[str, float]:
     on_gpu = device.type == "cuda"
     batch = subjects.scenes(4 if on_gpu else 1)
     model = subjects.ceasc(batch, device, sampled=True)
-    steps = {"ceasc": training_step(model, batch, on_gpu)}
+    guided = subjects.ceasc(batch, device, sampled=True, mask="guided")
+    steps = {"ceasc": training_step(model, batch, on_gpu), "guided": training_step(guided, batch, on_gpu)}
     for name, mixed in {"plain fp32": False, **({"plain mixed": True} if on_gpu else {})}.items():
         steps[name] = training_step(subjects.channels_first(model), batch, mixed, ours=False)
     times = race(steps, device, 4, 3 if on_gpu else 1)
     results = {}
     for name, step in steps.items():
         results[f"{name}/ms"] = float(np.median(times[name]))
-        results[f"{name}/x ceasc"] = float(np.median(times[name]) / np.median(times["ceasc"]))
+        for ours in ("ceasc", "guided"):
+            results[f"{name}/x {ours}"] = float(np.median(times[name]) / np.median(times[ours]))
         results[f"{name}/peak MB"] = peak_megabytes(step, device)
     return results
 

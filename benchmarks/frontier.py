@@ -1,0 +1,68 @@
+"""Accuracy against latency: `python -m benchmarks.frontier DIR`, where `DIR/NAME/` holds the runs of each model.
+
+Scores are averaged over a model's runs. Latencies are taken here, in turns on the same validation images, so they
+compare even if the runs were trained on a busy machine.
+"""
+
+import json
+import os
+import statistics
+import sys
+from functools import partial
+from pathlib import Path
+
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do
+
+import numpy as np
+import torch
+
+from benchmarks import fcos, subjects
+from drone_ood.cli.examples import example_batches
+from drone_ood.data.splits import Splits
+from drone_ood.inference.checkpoint import Checkpoint
+from drone_ood.inference.predictor import BasePredictor, Predictor
+from drone_ood.inference.timing import race
+from drone_ood.reporting import plots
+from drone_ood.reporting.tables import print_table
+from drone_ood.structures import Batch
+
+SCORE = "visdrone/AP"
+
+
+def _subject(run: Path) -> tuple[BasePredictor, list[Batch]]:
+    if (run / fcos.WEIGHTS_FILE).exists():
+        stored = torch.load(run / fcos.WEIGHTS_FILE, "cpu", weights_only=True)
+        rival = fcos.FCOSPredictor(stored["settings"], stored["classes"])
+        rival.model.load_state_dict(stored["weights"])
+        return rival, example_batches(Splits(stored["settings"]))
+    checkpoint = Checkpoint.read(run)
+    return checkpoint.predictor(checkpoint.settings), example_batches(Splits(checkpoint.settings))
+
+
+def _detect(predictor: BasePredictor, batches: list[Batch]) -> object:
+    return [predictor(batch) for batch in batches]
+
+
+def main(folder: Path) -> None:
+    runs = {place.name: sorted(place.rglob("metrics.json")) for place in sorted(folder.iterdir()) if place.is_dir()}
+    models = {name: _subject(paths[0].parent) for name, paths in runs.items()}
+    first, batches = next(iter(models.values()))
+    device, wide = first.device, "the paper's width, untrained, 10% active"
+    models[wide] = Predictor(subjects.ceasc(batches[0], device), device), batches
+    times = race(
+        {name: partial(_detect, *model) for name, model in models.items()}, device, 20, 2 * (device.type == "cuda")
+    )
+    latency = {name: float(np.median(each)) / len(models[name][1]) for name, each in times.items()}
+
+    points = {}
+    for name, paths in runs.items():
+        scores = [json.loads(path.read_bytes())[SCORE] for path in paths]
+        points[name] = latency[name], statistics.fmean(scores), statistics.stdev(scores) if scores[1:] else None
+    print_table(
+        ["", "ms", SCORE, "spread"], [[name, *point] for name, point in points.items()] + [[wide, latency[wide]]]
+    )
+    plots.save_plots(folder, {"frontier": plots.plot_accuracy_latency(points, SCORE)})
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
