@@ -21,6 +21,7 @@ from drone_ood.data.loading import TrainingOrder, make_loader
 from drone_ood.data.module import DetectionData
 from drone_ood.data.samples import Batches
 from drone_ood.devices import choose_device, training_precision
+from drone_ood.errors import require_count
 from drone_ood.files import write_json
 from drone_ood.inference.evaluation import detect_split
 from drone_ood.inference.predictor import BasePredictor, Found
@@ -58,8 +59,8 @@ class FCOSPredictor(BasePredictor):
             nms_thresh=detector["nms_iou"],
             detections_per_img=detector["max_detections"],
             score_thresh=detector["min_score"] ** 0.5,  # its score is the root of a product
-            _skip_resize=True,
         ).to(self.device, memory_format=torch.channels_last)
+        self.model.transform.resize = lambda image, target=None: (image, target)
 
     def inputs_of(self, batch: Batch) -> list[Tensor]:
         return list(batch.images.to(self.device).float())
@@ -75,11 +76,12 @@ class FCOSPredictor(BasePredictor):
 
 def train(predictor: FCOSPredictor, data: DetectionData, settings: Any) -> None:
     """`trainer.max_steps` steps."""
-    model, device, steps = predictor.model.train(), predictor.device, settings["trainer"]["max_steps"]
+    model, device = predictor.model.train(), predictor.device
+    steps = require_count(settings["trainer"]["max_steps"], "trainer.max_steps")
     backbone = set(model.backbone.body.parameters())
     groups = ([p for p in model.parameters() if (p in backbone) == inside] for inside in (False, True))
     optimizer = build_optimizer(groups, settings["optimizer"], fused=True)
-    optimizer.param_groups[1]["lr"] *= settings["backbone_rate"]
+    optimizer.param_groups[1]["lr"] *= settings["backbone_rate"] if settings["backbone"]["pretrained"] else 1
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rate_factor(settings["schedule"], steps))
     mixed = "mixed" in str(training_precision(settings["trainer"]["precision"], device))
 

@@ -65,4 +65,6 @@ def test_own_data_gets_a_recipe_that_gives_way_to_what_is_typed(data):
     assert typed["backbone"]["name"].startswith("resnet50")
     assert (typed["mask"]["name"], typed["loss"]["beta"], typed["width"], typed["head"]["depth"]) == ("amm", 10, 96, 3)
     assert settings(f"data={data}", "init=x")["optimizer"]["lr"] < usual["optimizer"]["lr"]
-    assert settings(f"data={data}", "task=search")["backbone"]["name"] == "supernet"
+    assert settings(f"data={data}", "detector=faster_rcnn")["neck"]["strides"] == [4, 8, 16, 32, 64]
+    for papers in ("task=search", "experiment=ceasc_table3", "recipe=paper"):
+        assert settings(f"data={data}", papers)["mask"]["name"] == "amm"

@@ -74,6 +74,7 @@ def test_eval_and_predict_take_it(trained, exported, tmp_path):
     run("eval", f"ckpt={exported}", f"run_dir={tmp_path}")
     scores = {name: value for name, value in read_json(trained / "metrics.json").items() if "recall" not in name}
     assert read_json(tmp_path / "metrics.json") == pytest.approx(scores, abs=0.5)
+    assert "Export again" in refusal("eval", f"ckpt={exported}", "head.threshold=0.1", f"run_dir={tmp_path}")
     run(
         "predict",
         f"ckpt={exported}",

@@ -16,4 +16,5 @@ usual: # what this detector has in the paper; `width`, `head` and `neck` read it
   width: 256
   depth: 4
   strides: [4, 8, 16, 32, 64]
+  lean: { depth: 1, strides: [4, 8, 16, 32, 64] } # with one anchor size a level, it needs them all
   extras: pool

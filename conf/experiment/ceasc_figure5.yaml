@@ -1,5 +1,8 @@
 # @package _global_
 # Fixed mask ratios beside adaptive masking.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -1,5 +1,8 @@
 # @package _global_
 # Four detectors, each with both heads.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

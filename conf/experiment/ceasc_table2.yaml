@@ -1,5 +1,8 @@
 # @package _global_
 # The sparse convolution with a fixed mask ratio, and then with adaptive masking.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -1,5 +1,8 @@
 # @package _global_
 # The residual, CE-GN and L_norm, added one at a time.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -1,5 +1,8 @@
 # @package _global_
 # Normalisation in the sparse layers.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

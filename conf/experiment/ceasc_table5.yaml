@@ -1,5 +1,8 @@
 # @package _global_
 # Ways to compute the context.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

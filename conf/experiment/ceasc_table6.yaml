@@ -1,5 +1,8 @@
 # @package _global_
 # One mask ratio for the pyramid, or one for each level.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

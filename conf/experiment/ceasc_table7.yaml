@@ -1,5 +1,8 @@
 # @package _global_
 # The pyramid levels that the head sees.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -1,5 +1,8 @@
 # @package _global_
 # Light backbones and QueryDet.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

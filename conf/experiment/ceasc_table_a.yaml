@@ -1,5 +1,8 @@
 # @package _global_
 # What each layer adds before its ReLU.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

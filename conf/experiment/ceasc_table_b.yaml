@@ -1,5 +1,8 @@
 # @package _global_
 # Other ways to make the head cheaper.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

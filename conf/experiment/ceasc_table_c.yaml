@@ -1,5 +1,8 @@
 # @package _global_
 # Interpolation as the context.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

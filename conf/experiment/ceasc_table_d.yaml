@@ -1,5 +1,8 @@
 # @package _global_
 # 12, 15 and 24 epochs at the paper's size, and the same proportions at any other.
+defaults:
+  - override /recipe: paper
+
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -1,6 +1,7 @@
 # @package _global_
 # Detectors and backbones under both shifts and their no-shift twins.
 defaults:
+  - override /recipe: paper
   - override /data: bdd100k
 
 hydra:

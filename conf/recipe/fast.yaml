@@ -11,8 +11,8 @@ size:
   adamw_lr: ${if_set:${init},4.0e-4,2.0e-3} # a trained model may be much wider, and has more to lose
 
 usual:
-  depth: 2
-  strides: [8, 16, 32]
+  depth: ${usual.lean.depth}
+  strides: ${usual.lean.strides}
 
 schedule:
   warmup_steps: 50

@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - override /recipe: paper
   - override /detector: cascade_rcnn
   - override /head: dense
   - override /ood: feat_orth

@@ -134,5 +134,5 @@ def _report(folder: Path, task: DetectionTask, data: DetectionData, best: Scores
     log_results(loggers, summary, plots.save_plots(folder / "plots", figures), task.global_step)
     print_scores(scores.values)
     if (recall := scores.values.get("mask/recall", 1)) < 0.5:
-        log.warning("The masks reach only %.0f%% of objects. Train for longer, or use mask=guided.", 100 * recall)
+        log.warning("The masks reach only %.0f%% of objects. Train for longer, or lower head.threshold.", 100 * recall)
     print(f"The run is in {folder}")

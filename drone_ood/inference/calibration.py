@@ -10,6 +10,7 @@ from drone_ood.models.detectors.one_stage import OneStage
 from drone_ood.models.heads.ceasc import CEASCHead
 from drone_ood.models.heads.dense import DenseHead
 from drone_ood.models.heads.guided import GuidedHead
+from drone_ood.models.necks.fpn import FPN
 
 TYPICAL_CANDIDATES = 2000
 """About how many position and class pairs pass the score threshold in a VisDrone image."""
@@ -67,4 +68,6 @@ def dense_twin(model: Detector) -> Detector:
     twin.head = DenseHead(head.width, head.branches, depth=len(head.tower(0).convs))
     twin.head.to(model.stride_table.device).to(memory_format=torch.channels_last)
     twin.head.load_state_dict(head.state_dict(), strict=False)
+    if isinstance(head, GuidedHead) and head.neck_output and isinstance(twin.neck, FPN):
+        twin.neck.outputs[0] = copy.deepcopy(head.neck_output)
     return twin

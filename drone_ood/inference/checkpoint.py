@@ -108,6 +108,8 @@ class Checkpoint:
             raise InputError(
                 f"{self.path} has its resizing built in. Export again with this data.image_size or data.tile."
             )
+        if settings["head"] != self.settings["head"]:
+            raise InputError(f"{self.path} has its head built in. Export again with these head settings.")
         if detector["min_score"] < (inside := self.settings["detector"]["min_score"]):
             raise InputError(f"{self.path} drops scores under {inside}. Export again with a lower detector.min_score.")
         if self.entries[ENTRY]["shape"] and data["tile"] is None:  # it resizes its one shape itself

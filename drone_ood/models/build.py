@@ -5,6 +5,7 @@ Settings name their parts, and names are looked up in the tables here, so a chec
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -46,7 +47,11 @@ MASKS: dict[str, Callable[..., MaskTarget | Guidance]] = {
     "fixed": FixedRatio,
     "guided": Guidance,
 }
-NECKS: dict[str, Callable[..., torch.nn.Module]] = {"fpn": FPN, "nas_fpn": NASFPN}
+NECKS: dict[str, Callable[..., torch.nn.Module]] = {
+    "fpn": FPN,
+    "sparse_p2": partial(FPN, sparse_output=True),
+    "nas_fpn": NASFPN,
+}
 
 _STRIDES = [4, 8, 16, 32, 64, 128, 256]
 
@@ -85,7 +90,7 @@ def _build_head(settings: Settings, branches: list[Branch]) -> Head:
         mask = construct(choose(MASKS, settings["mask"]["name"], "mask.name"), "mask", settings["mask"])
         extras = {"mask": mask, "alpha": settings["loss"]["alpha"], "beta": settings["loss"]["beta"]}
         kind = GuidedHead if isinstance(mask, Guidance) else kind
-    if settings["neck"].get("sparse_output"):
+    if settings["neck"]["name"] == "sparse_p2":
         if kind is not GuidedHead:
             raise InputError("neck=sparse_p2 leaves a convolution to the head, which takes head=ceasc mask=guided.")
         extras["finishes_neck"] = True

@@ -146,8 +146,8 @@ class SparseTower(Tower):
 class CEASCHead(Head):
     """One sparse tower for each branch. `alpha` weighs L_norm, and `beta` the mask's loss.
 
-    A mask gives each position a chance, of about `start` before training. At inference, those of `threshold` or more
-    are computed.
+    A mask gives each position a chance, and its bias starts at the chance `start`. At inference, positions with
+    `threshold` or more are computed.
     """
 
     def __init__(
