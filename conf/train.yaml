@@ -35,6 +35,7 @@ compile: false # torch.compile the backbone and neck for training
 
 usual:
   mask_start: 0.5
+  threshold: 0.5
   lean: { depth: 2, strides: [8, 16, 32] } # what the fast recipes cut a detector down to
 
 loss:
@@ -56,7 +57,7 @@ data:
   batch_size: ${size.batch_size} # over all devices
   repeats: ${size.repeats} # passes over the data in one epoch
   crop: ${size.crop} # train on squares of this side around objects
-  augment: ${size.augment} # paper, gentle, harsh, flip or none
+  augment: ${size.augment} # paper, gentle, flip or none
   tile: null # train on squares of this side at the photos' own resolution, and detect tile by tile
   domains: null # an image,domain CSV file
   shifts: {} # the dataset's presets for `shift`

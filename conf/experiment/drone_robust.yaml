@@ -1,7 +1,7 @@
 # @package _global_
-# The fast recipe, trained on simulated night, haze and rain as well.
+# The fast recipe, whose backbone copes with the dark, under a mask that is slower to shut.
 defaults:
   - override /recipe: fast
 
-size:
-  augment: harsh
+usual:
+  threshold: 0.25

@@ -37,24 +37,9 @@ def _gentle() -> list[A.BasicTransform | A.BaseCompose]:
     ]
 
 
-def _harsh() -> list[A.BasicTransform | A.BaseCompose]:
-    """Some images get night as a camera sees it: deep shadows, tinted lamps, blur and noise. A few get haze or rain."""
-    night = [
-        A.RandomGamma((100, 220), p=1),
-        A.MultiplicativeNoise((0.2, 0.9), p=1),
-        A.MultiplicativeNoise((0.7, 1.3), per_channel=True, p=0.7),
-        A.OneOf([A.GaussianBlur(0, (0.5, 1.2), p=1), A.MotionBlur((3, 5), p=1)], p=0.4),
-        A.GaussNoise((0.004, 0.02), p=0.5),
-    ]
-    haze = A.RandomBrightnessContrast((0.2, 0.4), (-0.6, -0.3), p=1)
-    rain = A.RandomRain(blur_value=2, brightness_coefficient=0.85, p=0.5)
-    return [A.HorizontalFlip(p=0.5), A.OneOf([haze, rain], p=0.08), A.Sequential(night, p=0.4)]
-
-
 RECIPES: dict[str, Callable[[], list[A.BasicTransform | A.BaseCompose]]] = {
     "paper": _paper,
     "gentle": _gentle,
-    "harsh": _harsh,
     "flip": lambda: [A.HorizontalFlip(p=0.5)],
     "none": lambda: [A.NoOp()],
 }
