@@ -11,6 +11,7 @@ size:
   adamw_lr: ${if_set:${init},4.0e-4,2.0e-3} # a trained model may be much wider, and has more to lose
 
 usual:
+  mask_start: 0.12
   depth: ${usual.lean.depth}
   strides: ${usual.lean.strides}
 

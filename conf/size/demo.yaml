@@ -6,7 +6,7 @@ defaults:
   - override /schedule: cosine
 
 usual:
-  mask_start: 0.08 # at this learning rate, a mask that starts half open can overshoot and stay shut
+  mask_start: 0.08 # under AdamW, a mask that starts half open can overshoot and stay shut
 
 size:
   width: 64

@@ -4,6 +4,9 @@ defaults:
   - override /optimizer: adamw
   - override /schedule: cosine
 
+usual:
+  mask_start: 0.08 # under AdamW, a mask that starts half open can overshoot and stay shut
+
 size:
   width: 128
   batch_size: 8
