@@ -23,6 +23,7 @@ QUICK = (
     "trainer.max_epochs=1",
     "logger=csv",
     "trainer.enable_progress_bar=false",
+    "usual.mask_start=0.5",  # so that a barely trained model detects something
 )
 
 

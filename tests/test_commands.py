@@ -27,7 +27,7 @@ def visdrone(tmp_path):
 def test_a_run_learns_and_fills_its_folder(trained):
     assert read_json(trained / "metrics.json")["coco/AP50"] > 10
     plots = {path.stem for path in (trained / "plots").iterdir()}
-    assert plots == {"predictions", "masks", "losses", "active", "precision_recall", "similarity"}
+    assert plots == {"predictions", "masks", "losses", "active", "precision_recall"}
     history = read_history(trained / "metrics.csv")
     assert {f"loss/{term}" for term in ("total", "qfl", "giou", "dfl", "norm", "amm")} <= history.keys()
     assert {f"mask_P{level}/{name}" for level in range(3, 8) for name in ("class", "box", "target")} <= history.keys()

@@ -58,6 +58,7 @@ def test_it_stands_alone_and_stays_sparse(trained, exported):
     ],
     ids=["two masks", "recipe", "two masks at a fixed shape"],
 )
+@pytest.mark.acceptance
 def test_other_models_export_too(tmp_path, choices, form):
     chosen, image = settings("data=demo", "head.depth=1", *choices), scene((320, 256))
     model, probe = build_model(chosen, 3, download=False).eval(), torch.from_numpy(image).permute(2, 0, 1)[None]
@@ -109,7 +110,13 @@ def test_the_fixed_variant_reports_overflow(trained, tmp_path, budget):
             drone_ood.load(path)(scene((100, 300)))
 
 
-@pytest.mark.parametrize("choice", [("detector=retinanet", "head=querydet"), ("detector=fsaf", "head=dense")])
+@pytest.mark.parametrize(
+    "choice",
+    [
+        ("detector=retinanet", "head=querydet"),
+        pytest.param(("detector=fsaf", "head=dense"), marks=pytest.mark.acceptance),
+    ],
+)
 def test_other_one_stage_models(tmp_path, choice):
     run("train", *QUICK, *choice, "head.depth=1", "detector.min_score=0", f"run_dir={tmp_path / 'run'}")
     run("export", f"ckpt={tmp_path / 'run'}", f"run_dir={tmp_path}")

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 import torch
 
 from drone_ood.reporting.plots import read_history
@@ -23,6 +24,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.acceptance
 def test_two_ranks_search_and_retrain_with_equal_weights(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     ranks = (

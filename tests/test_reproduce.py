@@ -14,6 +14,7 @@ def test_every_row_is_a_full_size_run(row):
     assert row.score.startswith("ood/") == (chosen["shift"]["name"] != "none")
 
 
+@pytest.mark.acceptance
 def test_it_tabulates_and_a_second_call_trains_nothing(tmp_path):
     root, folder = tmp_path / "my data", tmp_path / "runs"
     for split in ("train", "val"):

@@ -41,7 +41,12 @@ def last_weights(folder):
 
 @pytest.mark.parametrize(
     ("step", "extra"),
-    [(1, ()), (6, ("average=0.9",)), (5, ("checkpoint_minutes=0",)), (4, SEARCH)],
+    [
+        (1, ()),
+        (6, ("average=0.9",)),
+        (5, ("checkpoint_minutes=0",)),
+        pytest.param(4, SEARCH, marks=pytest.mark.acceptance),
+    ],
     ids=["before any checkpoint", "after an epoch", "within an epoch", "search"],
 )
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, step, extra):
@@ -55,7 +60,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, st
     assert whole["loss/total"] == broken["loss/total"] and whole["coco/AP"] == broken["coco/AP"]
 
 
-@pytest.mark.parametrize("step", [4, 5])
+@pytest.mark.parametrize("step", [4, pytest.param(5, marks=pytest.mark.acceptance)])
 def test_sigterm_saves_and_the_run_carries_on(tmp_path, monkeypatch, step):
     run("train", *STEPS, f"run_dir={tmp_path / 'whole'}")
     at_step(monkeypatch, step, lambda loss: os.kill(os.getpid(), signal.SIGTERM) or loss)

@@ -78,6 +78,7 @@ def test_training_returns_its_score_to_the_sweeper(tmp_path, monkeypatch):
     assert returned == [read_json(tmp_path / "metrics.json")["coco/AP"]]
 
 
+@pytest.mark.acceptance
 def test_a_sweep_on_the_submitit_launcher(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     arguments = "-m", "hydra/launcher=submitit_local", "head=dense,ceasc", *QUICK, f"run_dir={tmp_path}"
@@ -94,9 +95,9 @@ def test_mean_and_spread_over_seeds(tmp_path):
             (tmp_path / str(job) / f"{name}.json").write_text(json.dumps(content))
     run("report", tmp_path, f"run_dir={tmp_path / 'out'}")
     assert (tmp_path / "out/report.md").read_text(encoding="utf-8").splitlines()[2:] == [
-        "| 0.1 | 12.00 ± 2.83 |  | 2.0 ± 0.0 |  |  | 2 |",
-        "| 0.2 | 7.00 |  | 2.0 |  |  | 1 |",
-        "| 0.3 |  |  |  |  |  | 1 failed |",
+        "| 0.1 | 12.00 ± 2.83 |  |  | 2.0 ± 0.0 |  |  | 2 |",
+        "| 0.2 | 7.00 |  |  | 2.0 |  |  | 1 |",
+        "| 0.3 |  |  |  |  |  |  | 1 failed |",
     ]
     assert "holds no runs" in refusal("report", tmp_path / "out")
 

@@ -85,7 +85,7 @@ def uses_masks(settings: Settings) -> bool:
 
 
 def _build_head(settings: Settings, branches: list[Branch]) -> Head:
-    kind, extras = HEADS[settings["head"]["name"]], {}
+    kind, extras = choose(HEADS, settings["head"]["name"], "head.name"), {}
     if uses_masks(settings):
         mask = construct(choose(MASKS, settings["mask"]["name"], "mask.name"), "mask", settings["mask"])
         extras = {"mask": mask, "alpha": settings["loss"]["alpha"], "beta": settings["loss"]["beta"]}
