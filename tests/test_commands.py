@@ -29,8 +29,7 @@ def test_a_run_learns_and_fills_its_folder(trained):
     plots = {path.stem for path in (trained / "plots").iterdir()}
     assert plots == {"predictions", "masks", "losses", "active", "precision_recall"}
     history = read_history(trained / "metrics.csv")
-    assert {f"loss/{term}" for term in ("total", "qfl", "giou", "dfl", "norm", "amm")} <= history.keys()
-    assert {f"mask_P{level}/{name}" for level in range(3, 8) for name in ("class", "box", "target")} <= history.keys()
+    assert {f"loss/{term}" for term in ("total", "qfl", "giou", "dfl", "mask")} <= history.keys()
     assert (trained / "config.yaml").is_file()
     for name in ("best", "last"):
         content = torch.load(trained / "checkpoints" / f"{name}.ckpt", weights_only=True)
@@ -70,8 +69,11 @@ def test_a_finished_run_is_never_overwritten(trained):
 def test_awkward_visdrone_trains_and_writes_server_files(visdrone, tmp_path, head):
     before = sorted((tmp_path / "data").rglob("*"))
     run("train", f"head={head}", "trainer.log_every_n_steps=1", *visdrone)
-    losses = torch.tensor(read_history(tmp_path / "run/metrics.csv")["loss/total"][1])
+    history = read_history(tmp_path / "run/metrics.csv")
+    losses = torch.tensor(history["loss/total"][1])
     assert len(losses) == 4 and losses.isfinite().all()
+    ratios = {f"mask_P{level}/{name}" for level in range(3, 8) for name in ("class", "box", "target")}
+    assert ({"loss/norm", "loss/amm", *ratios} <= history.keys()) == (head == "ceasc")
     assert {"visdrone/AP", "visdrone/AR500", "coco/AP50"} <= read_json(tmp_path / "run/metrics.json").keys()
     run("eval", f"ckpt={tmp_path / 'run'}", "data.split=test-challenge", f"run_dir={tmp_path / 'test'}")
     assert {path.stem for path in (tmp_path / "test/results").iterdir()} == {"empty", "flat", "crowd", "one"}

@@ -21,7 +21,22 @@ def choices(group):
     return [f"{group}={path.stem}" for path in sorted((CONF / group).glob("*.yaml"))]
 
 
-@pytest.mark.parametrize(("detector", "head"), list(product(choices("detector"), choices("head"))))
+def case(*values, slow):
+    return pytest.param(*values, marks=[pytest.mark.acceptance] * slow)
+
+
+PAIRS = [
+    case(detector, head, slow=detector != "detector=gfl" and head != "head=ceasc")
+    for detector, head in product(choices("detector"), choices("head"))
+]
+VARIANTS = [
+    case(choice, slow=any(size in choice for size in ("101", "152", "swin_s", "_resnext", "_resnet50")))
+    for group in ("row", "mask", "backbone", "neck", "recipe")
+    for choice in choices(group)
+]
+
+
+@pytest.mark.parametrize(("detector", "head"), PAIRS)
 def test_every_pair_trains_saves_loads_and_predicts(tmp_path, detector, head):
     run("train", *QUICK, detector, head, "detector.min_score=0", f"run_dir={tmp_path / 'run'}")
     run("eval", f"ckpt={tmp_path / 'run'}", f"run_dir={tmp_path / 'eval'}")
@@ -30,9 +45,7 @@ def test_every_pair_trains_saves_loads_and_predicts(tmp_path, detector, head):
     assert (tmp_path / "run/plots/similarity.png").exists() == (head == "head=ceasc")
 
 
-@pytest.mark.parametrize(
-    "choice", [*choices("row"), *choices("mask"), *choices("backbone"), *choices("neck"), *choices("recipe")]
-)
+@pytest.mark.parametrize("choice", VARIANTS)
 def test_every_variant_trains_saves_loads_and_predicts(tmp_path, choice):
     needs = ["mask=guided"] if choice == "neck=sparse_p2" else []
     chosen = settings("data=demo", choice, *needs, "width=32", "detector.min_score=0")
