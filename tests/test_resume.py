@@ -1,8 +1,9 @@
 """Runs that are stopped, broken or spread over ranks."""
 
 import errno
+import multiprocessing
 import os
-import signal
+import subprocess
 
 import pytest
 import torch
@@ -60,12 +61,19 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, monkeypatch, st
     assert whole["loss/total"] == broken["loss/total"] and whole["coco/AP"] == broken["coco/AP"]
 
 
+def terminate_the_job(loss):
+    """As a scheduler does it: from outside, and to the loader's workers too."""
+    pids = [os.getpid(), *(worker.pid for worker in multiprocessing.active_children())]
+    subprocess.run(["sh", "-c", 'kill "$@" && sleep 0.5', "sh", *map(str, pids)], check=True)
+    return loss
+
+
 @pytest.mark.parametrize("step", [4, pytest.param(5, marks=pytest.mark.acceptance)])
 def test_sigterm_saves_and_the_run_carries_on(tmp_path, monkeypatch, step):
     run("train", *STEPS, f"run_dir={tmp_path / 'whole'}")
-    at_step(monkeypatch, step, lambda loss: os.kill(os.getpid(), signal.SIGTERM) or loss)
+    at_step(monkeypatch, step, terminate_the_job)
     with pytest.raises(SystemExit, match="143"):
-        run("train", *STEPS, f"run_dir={tmp_path / 'stopped'}")
+        run("train", *STEPS, "data.workers=1", f"run_dir={tmp_path / 'stopped'}")
     assert Checkpoint.read(tmp_path / "stopped/checkpoints/last.ckpt").entries["global_step"] == step + 1
     run("train", f"resume={tmp_path / 'stopped'}")
     torch.testing.assert_close(last_weights(tmp_path / "stopped"), last_weights(tmp_path / "whole"), atol=0, rtol=0)

@@ -1,6 +1,9 @@
 """Which images share a batch, and the loader that fetches them."""
 
 import os
+import signal
+import sys
+import threading
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
@@ -99,3 +102,13 @@ def make_loader(
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=_exit_when_the_parent_says, daemon=True).start()
+
+
+def _exit_when_the_parent_says() -> None:
+    """A scheduler sends SIGTERM to a whole job. A worker that died of it would crash the run before it had saved."""
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+        pass
+    os._exit(0)

@@ -33,7 +33,10 @@ def break_even(width: int, device: torch.device) -> float:
     """The active share above which convolving every row is faster than gathering.
 
     Gathering costs in proportion to the width and multiplying to its square, so wide layers stay sparse for longer.
+    The kernels gather as they multiply and launch once for all levels, so there narrow layers never reach it.
     """
+    if backend.has_kernels(device):
+        return 0.75 + 32 / width
     return width / (width + (96 if device.type == "cpu" else 160))
 
 
