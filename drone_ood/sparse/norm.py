@@ -83,14 +83,20 @@ def _group_mean(x: Tensor, groups: int) -> Tensor:
     return grouped.mean(-1, keepdim=True).expand_as(grouped).flatten(-2)
 
 
+def _sum_positions(level: Tensor, dtype: torch.dtype) -> Tensor:
+    if torch.compiler.is_exporting():  # ONNX Runtime reduces over a middle axis far more slowly than it multiplies
+        return (level.new_ones(1, level.shape[1]) @ level)[:, 0]
+    return level.sum(1, dtype=dtype)
+
+
 def _two_pass_moments(x: Tensor, layout: Layout, groups: int, correction: int, eps: float) -> tuple[Tensor, Tensor]:
     dtype = torch.promote_types(x.dtype, torch.float32)
     means: list[Tensor] = []
     variances: list[Any] = []
     for level in layout.split(x):
-        mean = _group_mean(level.mean(1, dtype=dtype), groups)
+        mean = _group_mean(_sum_positions(level, dtype) / level.shape[1], groups)
         pieces = [level] if torch.compiler.is_exporting() else level.split(max(1, _piece_rows(x) // layout.batch), 1)
-        squares = torch.stack([(piece - mean[:, None]).square_().sum(1) for piece in pieces]).sum(0)
+        squares = torch.stack([_sum_positions((piece - mean[:, None]).square_(), dtype) for piece in pieces]).sum(0)
         group = x.shape[1] // groups
         means.append(mean)
         variances.append(_group_mean(squares, groups) * group / torch.sym_max(level.shape[1] * group - correction, 1))
