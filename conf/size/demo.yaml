@@ -7,6 +7,7 @@ defaults:
 
 usual:
   mask_start: 0.08 # under AdamW, a mask that starts half open can overshoot and stay shut
+  strides: ${usual.lean.strides} # a crop is too small to train coarser levels, which then fire at random
 
 size:
   width: 64
