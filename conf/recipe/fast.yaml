@@ -12,6 +12,7 @@ size:
 
 usual:
   mask_start: 0.12
+  min_side: 12
   depth: ${usual.lean.depth}
   strides: ${usual.lean.strides}
 
