@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import plain
-from drone_ood.inference.placement import place, reached
+from drone_ood.inference.placement import Placed, coverage, place, reached
 from drone_ood.inference.tiles import tile_windows
 from drone_ood.metrics.masks import mask_scores, tally
 from drone_ood.models.heads.base import Branch
@@ -155,3 +155,11 @@ def test_the_threshold_is_a_dial_and_recall_is_given_for_each_domain(tmp_path, t
     assert closed["mask/active"] < usual["mask/active"] < opened["mask/active"]
     assert closed["mask/recall"] < usual["mask/recall"] <= opened["mask/recall"] == 1
     assert opened["domain/night/mask/recall"] == opened["ood/mask/recall_small"] == 1
+
+
+@pytest.mark.parametrize("stride", [8, 32])
+def test_a_drawn_position_is_centred_where_its_boxes_are_measured_from(stride):
+    masks = np.zeros((1, 128 // stride, 128 // stride), bool)
+    masks[0, 1, 2] = True
+    lit = np.argwhere(coverage([Placed(masks, stride, (0, 0, 128, 128))], (128, 128)))
+    assert len(lit) == (stride // 4) ** 2 and (4 * (lit + 0.5).mean(0)).tolist() == [stride, 2 * stride]

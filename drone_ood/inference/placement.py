@@ -32,15 +32,21 @@ def place(masks: Tensor, size: tuple[int, int], strides: Sequence[int], tile: in
             yield Placed(level.unflatten(1, shape).numpy(), stride, window)
 
 
+def spread(mask: np.ndarray, stride: int) -> np.ndarray:
+    """Enlarge a `[height, width]` mask. Each pixel takes the nearest position, and those lie at `(x, y) * stride`."""
+    rows, columns = (np.minimum((np.arange(side * stride) + stride // 2) // stride, side - 1) for side in mask.shape)
+    return mask[rows][:, columns]
+
+
 def coverage(levels: Iterable[Placed], size: tuple[int, int]) -> np.ndarray:
     """A coarse map of where any branch computed anything."""
     step = _COVERAGE_STRIDE
     covered = np.zeros((-(-size[1] // step), -(-size[0] // step)), bool)
     for masks, stride, (left, top, right, bottom) in levels:
         part = covered[top // step : -(-bottom // step), left // step : -(-right // step)]
-        spread = masks.any(0).repeat(stride // step, 0).repeat(stride // step, 1)
-        rows, columns = np.minimum(part.shape, spread.shape)
-        part[:rows, :columns] |= spread[:rows, :columns]
+        lit = spread(masks.any(0), stride // step)
+        rows, columns = np.minimum(part.shape, lit.shape)
+        part[:rows, :columns] |= lit[:rows, :columns]
     return covered
 
 

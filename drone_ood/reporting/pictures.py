@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
+from drone_ood.inference.placement import spread
 from drone_ood.reporting.plots import add_legend
 from drone_ood.structures import Detections
 
@@ -58,7 +59,7 @@ def draw_masks(pixels: np.ndarray, masks: dict[str, list[np.ndarray]], strides: 
     grid = figure.subplots(len(masks), len(strides), squeeze=False)
     for row, (branch, levels) in zip(grid, masks.items(), strict=True):
         for axes, mask, stride in zip(row, levels, strides, strict=True):
-            cover = mask.repeat(stride, 0).repeat(stride, 1)[:height, :width, None]
+            cover = spread(mask, stride)[:height, :width, None]
             lit = np.where(cover, pixels * 0.7 + np.array([76, 70, 0]), pixels * 0.4).astype(np.uint8)
             _show(axes, lit, f"{branch}, stride {stride}: {mask.mean():.1%} active")
     return figure

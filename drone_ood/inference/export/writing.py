@@ -74,7 +74,7 @@ after (float[1, "n", 6] found, float[4] factors)
 <int64[1] limit = {{{limit}}}, float[1] iou = {{{iou}}}, float[1] min_score = {{{min_score}}},
  float[1] apart = {{{apart}}}, int64[4] parts = {{2, 2, 1, 1}}, int64[3] out_parts = {{4, 1, 1}},
  int64[3] as_row = {{1, 1, -1}}, int64 box_index = {{2}}, int64[1] zero = {{0}}, int64[1] one = {{1}},
- int64[1] last = {{2}}, float[1] nothing = {{0}}, float[{limit}, 6] spare = {{{spare}}}>
+ int64[1] last = {{2}}, float[1] nothing = {{0}}>
 {{
     low, high, score, label = Split<axis = 2>(found, parts)
     extent = Sub(high, low)
@@ -97,7 +97,11 @@ after (float[1, "n", 6] found, float[4] factors)
     labels = Cast<to = 7>(label_row)
 }}
 """
-_FILLED = "filled = Concat<axis = 0>(kept, spare)\n rows = Slice(filled, zero, limit)"
+_FILLED = """
+    spare = Constant<value = float[{limit}, 6] {{{zeros}}}>()
+    filled = Concat<axis = 0>(kept, spare)
+    rows = Slice(filled, zero, limit)
+"""
 
 
 def write_onnx(
@@ -124,14 +128,14 @@ def write_onnx(
         multiple=SIZE_MULTIPLE,
         padding=", ".join(map(str, PADDING)),
     )
+    filled = _FILLED.format(limit=model.max_detections, zeros=", ".join(["0"] * 6 * model.max_detections))
     after = _AFTER.format(
         count='"detections"' if shape is None else model.max_detections,
         limit=model.max_detections,
         iou=float(model.nms_iou),
         min_score=float(model.min_score),
         apart=fit.long + SIZE_MULTIPLE,
-        spare=", ".join(["0"] * 6 * model.max_detections),
-        ending="rows = Identity(kept)" if shape is None else _FILLED,
+        ending="rows = Identity(kept)" if shape is None else filled,
     )
     header = f'<ir_version: {network.ir_version}, opset_import: ["" : {_OPSET}]>'
     whole = compose.merge_models(
