@@ -36,7 +36,6 @@ compile: false # torch.compile the backbone and neck for training
 usual:
   mask_start: 0.5
   threshold: 0.5
-  min_side: 0
   lean: { depth: 2, strides: [8, 16, 32] } # what the fast recipes cut a detector down to
 
 loss:

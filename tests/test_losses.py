@@ -77,18 +77,6 @@ def test_windowed_assignment_equals_the_full_search(columns, rows, counts, seed)
         assert torch.equal(assigned[image], torch.where(want >= 0, want + sum(counts[:image]), -1))
 
 
-@given(st.floats(8, 50), st.floats(8, 50), st.floats(1, 20), st.floats(1, 20))
-def test_a_thin_box_is_assigned_as_if_it_had_the_least_side(x, y, width, height):
-    strides = torch.tensor([8.0, 16, 32])
-    layout = Layout.of([torch.empty(1, 0, side, side) for side in (16, 8, 4)])
-    centre, half = torch.tensor([x, y]) + 24, torch.tensor([width, height]) / 2
-    targets = random_targets([1], (128, 128))._replace(boxes=torch.cat([centre - half, centre + half])[None])
-    positive = assign(targets, layout, strides, min_side=12)[0] >= 0
-    distances = (layout.cells[positive, :2] * strides[layout.cells[positive, 2:]] - centre).abs()
-    assert positive.any() and (distances < half.clamp(min=6)).all()
-    assert positive[assign(targets, layout, strides)[0] >= 0].all()
-
-
 @needs_gpu
 def test_assignment_never_waits_for_the_gpu():
     layout = Layout.of([torch.empty(2, 0, 256 // stride, 256 // stride, device="cuda") for stride in STRIDES])

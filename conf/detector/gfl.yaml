@@ -5,7 +5,6 @@ detector:
   candidates: 3000 # best box and class pairs that enter NMS
   nms_iou: 0.6
   max_detections: 500
-  min_side: ${usual.min_side} # a thinner box counts as this wide when positions are assigned to it
 
 usual: # what this detector has in the paper; `width`, `head` and `neck` read it
   width: 512

@@ -12,7 +12,6 @@ size:
 
 usual:
   mask_start: 0.12
-  min_side: 12
   depth: ${usual.lean.depth}
   strides: ${usual.lean.strides}
 

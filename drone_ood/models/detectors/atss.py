@@ -19,11 +19,8 @@ _ROUNDING = 1 - 1e-6
 """On a single level all candidates can have the same IoU, and their rounded mean must not exceed it."""
 
 
-def assign(targets: Targets, layout: Layout, strides: Tensor, min_side: float = 0) -> Tensor:
-    """`[batch, positions]`: the box that each position learns, or -1. `strides` is `[levels]`.
-
-    A position must lie in its box, so a box thinner than the stride may get none. Sides count as at least `min_side`.
-    """
+def assign(targets: Targets, layout: Layout, strides: Tensor) -> Tensor:
+    """`[batch, positions]`: the box that each position learns, or -1. `strides` is `[levels]`."""
     boxes, positions = targets.boxes, sum(layout.areas)
     cells, real = _nearest_cells((boxes[:, :2] + boxes[:, 2:]) / 2, layout, strides)
     centres, reach = cells * strides[:, None, None], _ANCHOR_STRIDES / 2 * strides[:, None, None]
@@ -33,8 +30,7 @@ def assign(targets: Targets, layout: Layout, strides: Tensor, min_side: float = 
     count = real.sum((1, 2), keepdim=True)
     mean = iou.sum((1, 2), keepdim=True) / count
     deviation = (((iou - mean) * real).square().sum((1, 2), keepdim=True) / (count - 1).clamp(min=1)).sqrt()
-    slack = (min_side - (boxes[..., 2:] - boxes[..., :2])).clamp(min=0) / 2
-    inside = (torch.minimum(centres - boxes[..., :2], boxes[..., 2:] - centres) + slack).amin(-1) > _INSIDE_MARGIN
+    inside = torch.minimum(centres - boxes[..., :2], boxes[..., 2:] - centres).amin(-1) > _INSIDE_MARGIN
     positive = real & inside & (iou >= (mean + deviation) * _ROUNDING)
 
     # A positive float orders as its bits do, so one maximum picks the best IoU and, among equals, the first box.

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torchvision.ops import generalized_box_iou_loss
 
 from drone_ood.boxes import paired_iou
-from drone_ood.errors import require_number
 from drone_ood.models.detectors.atss import assign
 from drone_ood.models.detectors.base import PRIOR_BIAS, Losses
 from drone_ood.models.detectors.classified import Observer
@@ -29,9 +28,8 @@ _DFL_WEIGHT = 0.25
 class GFL(OneStage):
     """ATSS assignment with quality focal, distribution focal and GIoU losses."""
 
-    def __init__(self, *parts: Any, min_side: float = 0, **shared: Any) -> None:
+    def __init__(self, *parts: Any, **shared: Any) -> None:
         super().__init__(*parts, **shared)
-        self.min_side = require_number(min_side, "detector.min_side")
         self.level_scales = nn.Parameter(torch.ones(len(self.strides)))
 
     @staticmethod
@@ -52,7 +50,7 @@ class GFL(OneStage):
     def losses(self, images: Tensor, targets: Targets, observer: Observer | None = None) -> Losses:
         levels = self.pyramid(images)
         layout = Layout.of(levels)
-        assigned = assign(targets, layout, self.stride_table, self.min_side)
+        assigned = assign(targets, layout, self.stride_table)
         positives = assigned >= 0
         ignored = self.ignored_positions(targets, layout)
         counted = positives | ~ignored
