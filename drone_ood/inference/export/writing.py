@@ -159,7 +159,8 @@ def _trace(model: Detector, size: tuple[int, int] | None, budget: int | None) ->
     free = {
         axis: SIZE_MULTIPLE * torch.export.Dim(name, min=1, max=1024) for axis, name in ((2, "rows"), (3, "columns"))
     }
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
