@@ -8,6 +8,7 @@ import json
 import os
 import statistics
 import sys
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -39,8 +40,8 @@ def _subject(run: Path) -> tuple[BasePredictor, list[Batch]]:
     return checkpoint.predictor(checkpoint.settings), example_batches(Splits(checkpoint.settings))
 
 
-def _detect(predictor: BasePredictor, batches: list[Batch]) -> object:
-    return [predictor(batch) for batch in batches]
+def _call_all(calls: Sequence[Callable[[], object]]) -> object:
+    return [call() for call in calls]
 
 
 def main(folder: Path) -> None:
@@ -48,11 +49,11 @@ def main(folder: Path) -> None:
     models = {name: _subject(paths[0].parent) for name, paths in runs.items()}
     first, batches = next(iter(models.values()))
     device, wide = first.device, "the paper's width, untrained, 10% active"
-    models[wide] = Predictor(subjects.ceasc(batches[0], device), device), batches
-    times = race(
-        {name: partial(_detect, *model) for name, model in models.items()}, device, 20, 2 * (device.type == "cuda")
-    )
-    latency = {name: float(np.median(each)) / len(models[name][1]) for name, each in times.items()}
+    jobs = {name: [partial(predictor, batch) for batch in own] for name, (predictor, own) in models.items()}
+    # An untrained mask keeps its share only on the image that it was set on, so each image has its own model.
+    jobs[wide] = [partial(Predictor(subjects.ceasc(batch, device), device), batch) for batch in batches]
+    times = race({name: partial(_call_all, calls) for name, calls in jobs.items()}, device, 40, 2)
+    latency = {name: float(np.median(each)) / len(jobs[name]) for name, each in times.items()}
 
     points = {}
     for name, paths in runs.items():

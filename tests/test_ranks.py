@@ -1,8 +1,11 @@
-"""What two ranks hold at the end of a search."""
+"""Two ranks: what they hold at the end of a search, and how they stop."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
@@ -48,3 +51,16 @@ def test_two_ranks_search_and_retrain_with_equal_weights(tmp_path):
     history = read_history(tmp_path / "run/search/metrics.csv")
     assert any(len(set(values)) > 1 for name, (_, values) in history.items() if name.startswith("search_choice"))
     assert json.loads((tmp_path / "run/status.json").read_text())["state"] == "finished"
+
+
+@pytest.mark.acceptance
+def test_two_ranks_save_when_their_whole_job_is_terminated(tmp_path):
+    ranks = "trainer.devices=2", "trainer.accelerator=cpu", "data.workers=1", "trainer.log_every_n_steps=1"
+    settings = *QUICK, *ranks, "data.repeats=5000", f"run_dir={tmp_path}"
+    history = tmp_path / "metrics.csv"
+    with subprocess.Popen([sys.executable, "-m", "drone_ood", "train", *settings], start_new_session=True) as job:
+        while job.poll() is None and not (history.exists() and history.read_text().count("\n") > 3):
+            time.sleep(0.1)
+        os.killpg(job.pid, signal.SIGTERM)
+    assert job.returncode == 128 + signal.SIGTERM
+    assert torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)["global_step"] >= 3

@@ -96,6 +96,8 @@ def make_loader(
         persistent_workers=count > 0,
         pin_memory=device.type == "cuda",
         worker_init_fn=_start_worker,
+        # A spawned rank would spawn its workers too, and threads that their imports start would not block SIGTERM.
+        multiprocessing_context="fork" if count and sys.platform == "linux" else None,
         generator=torch.Generator(),  # or starting a loader would advance the random state that the masks draw from
     )
 

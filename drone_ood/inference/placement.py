@@ -44,7 +44,7 @@ def coverage(levels: Iterable[Placed], size: tuple[int, int]) -> np.ndarray:
     covered = np.zeros((-(-size[1] // step), -(-size[0] // step)), bool)
     for masks, stride, (left, top, right, bottom) in levels:
         part = covered[top // step : -(-bottom // step), left // step : -(-right // step)]
-        lit = spread(masks.any(0), stride // step)
+        lit = spread(masks.max(0), stride // step)
         rows, columns = np.minimum(part.shape, lit.shape)
         part[:rows, :columns] |= lit[:rows, :columns]
     return covered

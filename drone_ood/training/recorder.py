@@ -1,5 +1,6 @@
 """Keeping a run's checkpoints and scores in its folder, so that it can be resumed whenever it stops."""
 
+import signal
 from pathlib import Path
 from time import monotonic
 from typing import Any, cast
@@ -19,6 +20,10 @@ POSITION = "position"
 """A checkpoint's entry for the epoch and batch that come next."""
 
 
+def _on_any_rank(trainer: Trainer, holds: bool) -> bool:
+    return trainer.strategy.reduce_boolean_decision(holds, all=False)
+
+
 class Recorder(Callback):
     """Writes `last.ckpt` after each epoch, every few `minutes` and on SIGTERM.
 
@@ -29,7 +34,7 @@ class Recorder(Callback):
         self.folder, self.seconds = folder, 60 * require_number(minutes, "checkpoint_minutes")
         self.best: Scores | None = None
         self.scored_step, self.position = -1, position
-        self._saved_at, self._mid_epoch = monotonic(), False
+        self._saved_at, self._mid_epoch, self._terminated = monotonic(), False, False
 
     def restore_best(self, best: dict[str, Any]) -> None:
         """Take up the record of `best.ckpt`, which may be newer than the checkpoint that is being resumed."""
@@ -39,23 +44,22 @@ class Recorder(Callback):
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, content: dict[str, Any]) -> None:
         content[POSITION] = self.position
 
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        # Lightning's handler talks to the other ranks at once, wherever each one is, which can crash them all.
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:
         self.position = trainer.current_epoch, index + 1
         self._mid_epoch = not trainer.is_last_batch
-        # Ranks must agree on when to save, which costs a wait, so they ask only now and then.
-        every = trainer.accumulate_grad_batches * (1 if trainer.world_size == 1 else 20)
-        may_save, is_due = self._mid_epoch and (index + 1) % every == 0, monotonic() - self._saved_at >= self.seconds
-        if may_save and trainer.strategy.reduce_boolean_decision(is_due, all=False):
+        if not self._mid_epoch or (index + 1) % trainer.accumulate_grad_batches:
+            return
+        stops = _on_any_rank(trainer, self._terminated)
+        if stops or _on_any_rank(trainer, monotonic() - self._saved_at >= self.seconds):
             self._save(trainer, "last")
-
-    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
-        if isinstance(error, SIGTERMException) and self.position[1]:
-            if not self._mid_epoch:
-                self.on_train_epoch_end(trainer, module)
-            else:
-                self._save(trainer, "last")
+        if stops:
+            raise SIGTERMException
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         task = cast("DetectionTask", module)
@@ -70,6 +74,8 @@ class Recorder(Callback):
         if not self._mid_epoch:  # a run that a limit stopped resumes where it was
             self.position = trainer.current_epoch + 1, 0
         self._save(trainer, "last")
+        if _on_any_rank(trainer, self._terminated):
+            raise SIGTERMException
 
     def keep_as_best(self, trainer: Trainer, scores: Scores) -> None:
         """Record the present weights as the best, with their scores."""
