@@ -38,7 +38,8 @@ VARIANTS = [
 
 @pytest.mark.parametrize(("detector", "head"), PAIRS)
 def test_every_pair_trains_saves_loads_and_predicts(tmp_path, detector, head):
-    lenient = "detector.min_score=0", "usual.threshold=0.05"  # two steps teach neither the scores nor the masks
+    # Two steps settle neither scores, masks nor batch norms, and a deep tower then throws every box out of the image.
+    lenient = "detector.min_score=0", "usual.threshold=0.05", "head.depth=1"
     run("train", *QUICK, detector, head, *lenient, f"run_dir={tmp_path / 'run'}")
     run("eval", f"ckpt={tmp_path / 'run'}", f"run_dir={tmp_path / 'eval'}")
     assert read_json(tmp_path / "eval/metrics.json") == pytest.approx(read_json(tmp_path / "run/metrics.json"))
