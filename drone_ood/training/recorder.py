@@ -55,11 +55,8 @@ class Recorder(Callback):
         self._mid_epoch = not trainer.is_last_batch
         if not self._mid_epoch or (index + 1) % trainer.accumulate_grad_batches:
             return
-        stops = _on_any_rank(trainer, self._terminated)
-        if stops or _on_any_rank(trainer, monotonic() - self._saved_at >= self.seconds):
-            self._save(trainer, "last")
-        if stops:
-            raise SIGTERMException
+        if _on_any_rank(trainer, self._terminated or monotonic() - self._saved_at >= self.seconds):
+            self._save_last(trainer)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         task = cast("DetectionTask", module)
@@ -73,6 +70,10 @@ class Recorder(Callback):
         cast("DetectionTask", module).finish_epoch()
         if not self._mid_epoch:  # a run that a limit stopped resumes where it was
             self.position = trainer.current_epoch + 1, 0
+        self._save_last(trainer)
+
+    def _save_last(self, trainer: Trainer) -> None:
+        """Write `last.ckpt`, and then stop if any rank has had SIGTERM."""
         self._save(trainer, "last")
         if _on_any_rank(trainer, self._terminated):
             raise SIGTERMException
