@@ -1,6 +1,6 @@
 """`python train.py key=value ...` is `drone-ood train key=value ...`."""
 
-from drone_ood.cli.launch import launch
+from drone_ood.cli.main import main
 
 if __name__ == "__main__":
-    launch("train")
+    main("train")

@@ -15,7 +15,7 @@ from drone_ood.reporting.tables import print_table
 COMPARISONS = {
     "inference": inference.against_peers,
     "training": training.against_plain,
-    "ratio": inference.against_active_share,
+    "ratio": inference.against_active_ratio,
     "detectors": inference.every_detector,
     "nas": training.nas_steps,
     "onnx": deployment.onnx_runtime,

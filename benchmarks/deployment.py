@@ -1,11 +1,9 @@
 """The paper's model as users deploy it: exported, and through `drone-ood predict`."""
 
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from unittest import mock
 
 import cv2
 import numpy as np
@@ -13,26 +11,21 @@ import torch
 
 import drone_ood
 from benchmarks import subjects
-from drone_ood.cli.main import main
-from drone_ood.inference.checkpoint import ENTRY, describe
-from drone_ood.inference.predictor import Predictor
-from drone_ood.inference.timing import race
+from drone_ood.inference.runtimes.pytorch import TorchPredictor
 from drone_ood.models.detectors.base import Detector
+from drone_ood.profiling.timing import race
 
 _SIZE = "data.image_size=[1344,800]"
 
 
-def _command(*arguments: object) -> float:
-    with mock.patch.object(sys, "argv", ["drone-ood", *map(str, arguments)]):
-        start = perf_counter()
-        main()
-        return perf_counter() - start
+def _predict_seconds(*settings: str) -> float:
+    start = perf_counter()
+    drone_ood.predict(*settings)
+    return perf_counter() - start
 
 
 def _save(model: Detector, head: str, path: Path) -> Path:
-    about = describe(subjects.settings(f"head={head}", _SIZE), [str(label) for label in range(subjects.CLASSES)])
-    torch.save({ENTRY: about, "state_dict": model.state_dict(prefix="model.")}, path)
-    return path
+    return subjects.save(model, subjects.config(f"head={head}", _SIZE), path)
 
 
 def onnx_runtime(device: torch.device, folder: Path) -> dict[str, float]:
@@ -41,8 +34,8 @@ def onnx_runtime(device: torch.device, folder: Path) -> dict[str, float]:
     sparse = subjects.ceasc(batch, cpu)
     for head, model in {"ceasc": sparse, "dense": subjects.dense(sparse, batch, cpu)}.items():
         with tempfile.TemporaryDirectory() as place:
-            _command("export", f"ckpt={_save(model, head, Path(place, 'model.ckpt'))}", f"run_dir={place}")
-            calls[head] = partial(drone_ood.load(Path(place, "model.onnx")), batch.images[0])
+            exported = drone_ood.export({"ckpt": _save(model, head, Path(place, "model.ckpt")), "run_dir": place})
+            calls[head] = partial(drone_ood.load(exported), batch.images[0])
     times = {name: float(np.median(each)) for name, each in race(calls, cpu, 15).items()}
     return {f"{name}/ms": time for name, time in times.items()} | {"dense/x ceasc": times["dense"] / times["ceasc"]}
 
@@ -65,8 +58,10 @@ def predict_command(device: torch.device, folder: Path) -> dict[str, float]:
                 video.write(pixels)
             video.release()
         for name, suffix in {"folder": "", "video": ".mp4"}.items():
-            common = "predict", f"ckpt={checkpoint}", f"run_dir={place}/out", "trainer.enable_progress_bar=false"
-            _, short, long = (_command(*common, f"source={place}/{frames}{suffix}") for frames in (2, 2, 2 + count))
+            common = f"ckpt={checkpoint}", f"run_dir={place}/out", "trainer.enable_progress_bar=false"
+            _, short, long = (
+                _predict_seconds(*common, f"source={place}/{frames}{suffix}") for frames in (2, 2, 2 + count)
+            )
             results[f"{name}/frames per second"] = count / (long - short)
-    bare = race({"": partial(Predictor(model, device), batch)}, device, 10, 3)[""]
+    bare = race({"": partial(TorchPredictor(model, device), batch)}, device, 10, 3)[""]
     return results | {"predictor alone/frames per second": 1000 / float(bare.mean())}

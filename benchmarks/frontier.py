@@ -18,26 +18,33 @@ import numpy as np
 import torch
 
 from benchmarks import fcos, subjects
-from drone_ood.cli.examples import example_batches
+from drone_ood.api.run_folder import RunFolder
+from drone_ood.config.request import from_stored
+from drone_ood.config.schema import TrainConfig
 from drone_ood.data.splits import Splits
-from drone_ood.inference.checkpoint import Checkpoint
-from drone_ood.inference.predictor import BasePredictor, Predictor
-from drone_ood.inference.timing import race
+from drone_ood.inference.predictor import Predictor
+from drone_ood.inference.runtimes import open_predictor
+from drone_ood.inference.runtimes.pytorch import TorchPredictor
+from drone_ood.profiling.timing import race
 from drone_ood.reporting import plots
+from drone_ood.reporting.examples import example_batches
 from drone_ood.reporting.tables import print_table
 from drone_ood.structures import Batch
 
 SCORE = "visdrone/AP"
 
 
-def _subject(run: Path) -> tuple[BasePredictor, list[Batch]]:
+def _subject(run: Path) -> tuple[Predictor, list[Batch]]:
     if (run / fcos.WEIGHTS_FILE).exists():
         stored = torch.load(run / fcos.WEIGHTS_FILE, "cpu", weights_only=True)
-        rival = fcos.FCOSPredictor(stored["settings"], stored["classes"])
-        rival.model.load_state_dict(stored["weights"])
-        return rival, example_batches(Splits(stored["settings"]))
-    checkpoint = Checkpoint.read(run)
-    return checkpoint.predictor(checkpoint.settings), example_batches(Splits(checkpoint.settings))
+        config = from_stored(TrainConfig, stored["settings"])
+        predictor = fcos.FCOSPredictor(config, stored["classes"])
+        predictor.model.load_state_dict(stored["weights"])
+    else:
+        artifact = RunFolder.read_model(run)
+        config = from_stored(TrainConfig, artifact.metadata.settings)
+        predictor = open_predictor(artifact, config, config.data, config.trainer)
+    return predictor, example_batches(Splits(config.data, config.shift), predictor.resize)
 
 
 def _call_all(calls: Sequence[Callable[[], object]]) -> object:
@@ -50,8 +57,8 @@ def main(folder: Path) -> None:
     first, batches = next(iter(models.values()))
     device, wide = first.device, "the paper's width, untrained, 10% active"
     jobs = {name: [partial(predictor, batch) for batch in own] for name, (predictor, own) in models.items()}
-    # An untrained mask keeps its share only on the image that it was set on, so each image has its own model.
-    jobs[wide] = [partial(Predictor(subjects.ceasc(batch, device), device), batch) for batch in batches]
+    # An untrained mask keeps its ratio only on the image that it was set on, so each image has its own model.
+    jobs[wide] = [partial(TorchPredictor(subjects.ceasc(batch, device), device), batch) for batch in batches]
     times = race({name: partial(_call_all, calls) for name, calls in jobs.items()}, device, 40, 2)
     latency = {name: float(np.median(each)) / len(jobs[name]) for name, each in times.items()}
 

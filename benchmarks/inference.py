@@ -1,4 +1,4 @@
-"""Inference: against peers, and against the active share."""
+"""Inference: against peers, and against the active ratio."""
 
 from functools import partial
 from pathlib import Path
@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from torchvision.models.detection import FCOS, RetinaNet
 
 from benchmarks import plain, subjects
-from drone_ood.inference.cost import count_gmac
-from drone_ood.inference.predictor import Predictor
-from drone_ood.inference.profile import stage_calls
-from drone_ood.inference.timing import race
+from drone_ood.inference.runtimes.pytorch import TorchPredictor
+from drone_ood.profiling.cost import count_gmac
+from drone_ood.profiling.profile import stage_calls
+from drone_ood.profiling.timing import race
 from drone_ood.reporting.plots import save_plots
 
 Results = dict[str, float]
@@ -27,8 +27,8 @@ def against_peers(device: torch.device, folder: Path) -> Results:
         dense = subjects.dense(sparse, batch, device)
         eager = subjects.channels_first(dense)
         calls = {
-            "ceasc": partial(Predictor(sparse, device), batch),
-            "dense": partial(Predictor(dense, device), batch),
+            "ceasc": partial(TorchPredictor(sparse, device), batch),
+            "dense": partial(TorchPredictor(dense, device), batch),
             "plain eager dense": lambda: plain.detect(eager, batch.images.to(device).contiguous()),  # noqa: B023
             "torchvision RetinaNet": subjects.torchvision_detector(RetinaNet, batch, device),
             "torchvision FCOS": subjects.torchvision_detector(FCOS, batch, device),
@@ -40,23 +40,23 @@ def against_peers(device: torch.device, folder: Path) -> Results:
     return results
 
 
-def against_active_share(device: torch.device, folder: Path) -> Results:
+def against_active_ratio(device: torch.device, folder: Path) -> Results:
     """The head's milliseconds from an empty mask to a full one, each beside the dense head's. Also plots them."""
     shares, results = (0.0, 0.05, 0.1, 0.25, 0.5, 0.7, 0.85, 1.0), {}
     batch = subjects.scenes(1)
     figure = Figure((9, 3.6), layout="constrained")
     for axes, width in zip(figure.subplots(1, 2), (512, 64), strict=True):
-        dense = Predictor(subjects.dense(subjects.ceasc(batch, device, width=width), batch, device), device)
+        dense = TorchPredictor(subjects.dense(subjects.ceasc(batch, device, width=width), batch, device), device)
         dense_head, curves = stage_calls(dense, batch)["head"], []
         for share in shares:
-            sparse = Predictor(subjects.ceasc(batch, device, share, width), device)
+            sparse = TorchPredictor(subjects.ceasc(batch, device, share, width), device)
             sparse(batch)  # tells the head what share to expect
             times = race({"sparse": stage_calls(sparse, batch)["head"], "dense": dense_head}, device, 0.2)
             curves.append([float(np.median(values)) for values in times.values()])
             results[f"width {width}, {share:.0%} active/sparse/ms"] = curves[-1][0]
             results[f"width {width}, {share:.0%} active/dense/ms"] = curves[-1][1]
         axes.plot(shares, curves, marker="o", label=["CEASC head", "dense head"])
-        axes.set(title=f"width {width}", xlabel="active share", ylabel="milliseconds", ylim=(0, None))
+        axes.set(title=f"width {width}", xlabel="active ratio", ylabel="milliseconds", ylim=(0, None))
         axes.legend()
     save_plots(folder, {f"latency_{device.type}": figure})
     return results
@@ -68,7 +68,7 @@ def every_detector(device: torch.device, folder: Path) -> Results:
     for name, width in {"gfl": 512, "retinanet": 512, "fsaf": 512, "faster_rcnn": 256}.items():
         sparse = subjects.ceasc(batch, device, width=width, detector=name)
         models = {"dense": subjects.dense(sparse, batch, device), "sparse": sparse}
-        calls = {kind: partial(Predictor(model, device), batch) for kind, model in models.items()}
+        calls = {kind: partial(TorchPredictor(model, device), batch) for kind, model in models.items()}
         times = race(calls, device, *((1, 3) if device.type == "cuda" else (12, 0)))
         milliseconds, gmac = (
             [float(np.median(each)) for each in times.values()],

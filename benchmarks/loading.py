@@ -9,10 +9,10 @@ import cv2
 import torch
 
 from drone_ood.data.augment import Augment
-from drone_ood.data.images import Fit, padded
-from drone_ood.data.loading import TrainingOrder
+from drone_ood.data.images import Resize, padded
+from drone_ood.data.loading import TrainBatchSampler
 from drone_ood.data.readers.visdrone import VisDrone
-from drone_ood.data.samples import Batches
+from drone_ood.data.samples import DetectionDataset
 
 
 def loader(device: torch.device, folder: Path) -> dict[str, float]:
@@ -22,10 +22,10 @@ def loader(device: torch.device, folder: Path) -> dict[str, float]:
         return {}
     cv2.setNumThreads(0)
     start = perf_counter()
-    records, fit = VisDrone(os.environ["DRONE_OOD_VISDRONE"]).read("train"), Fit([1333, 800])
+    records, resize = VisDrone(os.environ["DRONE_OOD_VISDRONE"]).read("train"), Resize([1333, 800])
     reading = perf_counter() - start
-    batches = Batches(records, fit, Augment("paper"))
-    order = TrainingOrder([padded(fit.size(record.size)) for record in records], 4, 1, seed=0)
+    batches = DetectionDataset(records, resize, Augment("paper"))
+    order = TrainBatchSampler([padded(resize.size(record.size)) for record in records], 4, 1, seed=0)
     start = perf_counter()
     images = sum(len(batches[picks].ids) for picks in islice(order, 100))
     rate = images / (perf_counter() - start)

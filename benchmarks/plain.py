@@ -83,8 +83,8 @@ def atss(boxes: Tensor, points: Sequence[Tensor], strides: Sequence[int]) -> Ten
     overlaps, spots = iou.gather(0, candidates), torch.cat(list(points))[candidates]
     inside = torch.cat([spots - boxes[:, :2], boxes[:, 2:] - spots], 2).amin(2) > 0.01
     chosen = inside & (overlaps >= overlaps.mean(0) + overlaps.std(0))
-    best, owner = torch.full_like(iou, -1).scatter(0, candidates, torch.where(chosen, overlaps, -1)).max(1)
-    return torch.where(best >= 0, owner, -1)
+    best, gt_idx = torch.full_like(iou, -1).scatter(0, candidates, torch.where(chosen, overlaps, -1)).max(1)
+    return torch.where(best >= 0, gt_idx, -1)
 
 
 def _rows(level: Tensor) -> Tensor:
@@ -102,40 +102,40 @@ def losses(model: Any, images: Tensor, targets: Targets, noise: Any = None) -> d
     points = [centres(level, stride) for level, stride in zip(levels, model.strides, strict=True)]
     assigned = []
     for image in range(len(images)):
-        own = (targets.owners == image).nonzero()[:, 0]
+        own = (targets.batch_idx == image).nonzero()[:, 0]
         assigned.append(F.pad(own, (0, 1), value=-1)[atss(targets.boxes[own], points, model.strides)])
-    owners = [level.flatten() for level in torch.stack(assigned).split([len(p) for p in points], 1)]
+    batch_idx = [level.flatten() for level in torch.stack(assigned).split([len(p) for p in points], 1)]
 
     parts: dict[str, list[Tensor]] = {name: [] for name in ("qfl", "giou", "dfl", "weights", "norm", "amm")}
-    for at, (x, owner, stride) in enumerate(zip(levels, owners, model.strides, strict=True)):
+    for at, (x, gt_idx, stride) in enumerate(zip(levels, batch_idx, model.strides, strict=True)):
         outputs = []
         for branch, tower in enumerate(head.towers):
             if hasattr(tower, "mask"):
                 mask = sampled_mask(tower, x, noise and noise[branch][at])
                 output, error = masked_tower(tower, x, mask)
                 parts["norm"].append(head.alpha * error)
-                parts["amm"].append(head.beta * (mask.mean() - (owner >= 0).to(mask.dtype).mean()) ** 2)
+                parts["amm"].append(head.beta * (mask.mean() - (gt_idx >= 0).to(mask.dtype).mean()) ** 2)
             else:
                 output = dense_tower(tower, x)
             outputs.append(_rows(output).to(model.level_scales.dtype))
-        positive = (owner >= 0).nonzero()[:, 0]
+        positive = (gt_idx >= 0).nonzero()[:, 0]
         logits, raw = outputs[0], outputs[1][positive] * model.level_scales[at]
-        spots, truth = points[at].repeat(len(images), 1)[positive] / stride, targets.boxes[owner[positive]] / stride
+        spots, gt_boxes = points[at].repeat(len(images), 1)[positive] / stride, targets.boxes[gt_idx[positive]] / stride
         boxes, weights = _to_boxes(raw, spots), logits.detach()[positive].sigmoid().amax(1)
 
         quality = torch.zeros_like(logits)
-        quality[positive, targets.labels[owner[positive]]] = box_iou(boxes.detach(), truth).diagonal()
+        quality[positive, targets.labels[gt_idx[positive]]] = box_iou(boxes.detach(), gt_boxes).diagonal()
         entropy = F.binary_cross_entropy_with_logits(logits, quality, reduction="none")
         parts["qfl"].append((entropy * (quality - logits.sigmoid()).abs() ** 2).sum())
-        parts["giou"].append((generalized_box_iou_loss(boxes, truth) * weights).sum())
-        reach = torch.cat([spots - truth[:, :2], truth[:, 2:] - spots], 1).clamp(0, BINS - 1.1).flatten()
+        parts["giou"].append((generalized_box_iou_loss(boxes, gt_boxes) * weights).sum())
+        reach = torch.cat([spots - gt_boxes[:, :2], gt_boxes[:, 2:] - spots], 1).clamp(0, BINS - 1.1).flatten()
         low = reach.long()
         left, right = (F.cross_entropy(raw.view(-1, BINS), bins, reduction="none") for bins in (low, low + 1))
         parts["dfl"].append(((left * (low + 1 - reach) + right * (reach - low)).view(-1, 4).mean(1) * weights).sum())
         parts["weights"].append(weights.sum())
 
     sums = {name: torch.stack(values).sum() for name, values in parts.items() if values}
-    count, weight = max(1, sum(int((owner >= 0).sum()) for owner in owners)), sums["weights"].clamp(min=1)
+    count, weight = max(1, sum(int((gt_idx >= 0).sum()) for gt_idx in batch_idx)), sums["weights"].clamp(min=1)
     terms = {"qfl": sums["qfl"] / count, "giou": 2 * sums["giou"] / weight, "dfl": 0.25 * sums["dfl"] / weight}
     return terms | {name: sums[name] / len(parts[name]) for name in ("norm", "amm") if name in sums}
 

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from drone_ood.api.run_folder import RunFolder
 from drone_ood.reporting.formats import markdown
-from drone_ood.reporting.runs import STATUS_FILE, read_runs
 
 
 class Row(NamedTuple):
@@ -98,8 +98,8 @@ def _train(row: Row, root: str | None, folder: Path, extra: list[str]) -> dict[s
     command = [sys.executable, "-m", "drone_ood", "train", "-m", f"data={row.data}", *row.settings.split(), *place]
     if subprocess.run([*command, *extra], check=False).returncode:
         return {}
-    latest = max(folder.glob(f"*/{STATUS_FILE}"), key=lambda path: path.stat().st_mtime)
-    return read_runs(latest.parent)[-1].values
+    finished = (job for job in RunFolder(folder).jobs("*") if job.read_status()["state"] == "finished")
+    return max(finished, key=lambda job: job.status.stat().st_mtime).read_results()
 
 
 if __name__ == "__main__":

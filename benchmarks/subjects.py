@@ -2,47 +2,52 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
 
-import hydra
 import numpy as np
 import torch
 import torchvision
-from omegaconf import OmegaConf
 from torch import Tensor
 from torchvision.models.detection import FCOS, RetinaNet
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from drone_ood.cli.launch import CONF
-from drone_ood.data.images import Fit
+from drone_ood.config.request import Request
+from drone_ood.config.schema import TrainConfig
+from drone_ood.data.images import Resize
 from drone_ood.data.readers.demo import draw_scene
-from drone_ood.data.samples import Batches, Pick
-from drone_ood.inference import calibration
+from drone_ood.data.samples import DetectionDataset, SampleKey
+from drone_ood.inference.artifact import Metadata, write_weights
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
+from drone_ood.profiling import calibration
 from drone_ood.structures import Batch, Targets
 
 CLASSES = 10
 PAPER_SIZE = (1344, 800)
 
 
-def settings(*overrides: str) -> Any:
-    """The paper's settings, with Hydra overrides."""
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return OmegaConf.to_container(hydra.compose("train", ["data=visdrone", *overrides]), resolve=True)
+def config(*overrides: str) -> TrainConfig:
+    """The paper's config, with overrides."""
+    return Request("train", ["data=visdrone", *overrides]).resolve()
+
+
+def save(model: Detector, chosen: TrainConfig, path: Path) -> Path:
+    """Store an untrained model as a checkpoint."""
+    write_weights(path, model, Metadata.of(chosen, [str(label) for label in range(model.num_classes)]))
+    return path
 
 
 def scenes(count: int, size: tuple[int, int] = PAPER_SIZE, boxes: int = 53) -> Batch:
     """Generated scenes with `boxes` random small targets each. VisDrone's mean is 53."""
     records = [draw_scene("", np.random.default_rng(0), size)]
-    batch = Batches(records, Fit(list(size)))[[Pick(0)] * count]
+    batch = DetectionDataset(records, Resize(list(size)))[[SampleKey(0)] * count]
     random, total = torch.Generator().manual_seed(0), count * boxes
     corners = torch.rand(total, 2, generator=random) * (torch.tensor(size) - 60)
     rectangles = torch.cat([corners, corners + 10 + 50 * torch.rand(total, 2, generator=random)], 1)
-    labels, owners = torch.randint(CLASSES, (total,), generator=random), torch.arange(count).repeat_interleave(boxes)
+    labels, batch_idx = torch.randint(CLASSES, (total,), generator=random), torch.arange(count).repeat_interleave(boxes)
     images = batch.images.pin_memory() if torch.cuda.is_available() else batch.images
-    return batch._replace(images=images, targets=Targets(rectangles, labels, owners, rectangles[:0], owners[:0]))
+    return batch._replace(images=images, targets=Targets(rectangles, labels, batch_idx, rectangles[:0], batch_idx[:0]))
 
 
 def ceasc(
@@ -50,20 +55,20 @@ def ceasc(
     device: torch.device,
     active: float = 0.1,
     width: int = 512,
-    sampled: bool = False,
+    training: bool = False,
     detector: str = "gfl",
     mask: str = "amm",
 ) -> Detector:
     """An untrained detector with CEASC, whose masks keep `active` of the positions of `batch`."""
     torch.manual_seed(0)
-    model = build_model(settings(f"width={width}", f"detector={detector}", f"mask={mask}"), CLASSES, download=False).to(
+    model = build_model(config(f"width={width}", f"detector={detector}", f"mask={mask}"), CLASSES, download=False).to(
         device
     )
     calibration.align_masks(model)
-    calibration.set_active(model, batch.images[:1].to(device), active, sampled)
-    if not sampled:
+    calibration.set_active(model, batch.images[:1].to(device), active, training)
+    if not training:
         calibration.set_candidates(model, batch.images[:1].to(device))
-    return model.train(sampled)
+    return model.train(training)
 
 
 def dense(model: Detector, batch: Batch, device: torch.device) -> Detector:
@@ -93,6 +98,6 @@ def torchvision_detector(kind: type[RetinaNet | FCOS], batch: Batch, device: tor
     threshold = torch.tensor(0.05).logit()
     if kind is FCOS:  # its score is the geometric mean of class and centredness
         logits = logits - (0.05**2 / outputs["bbox_ctrness"].sigmoid()).logit(1e-6) + threshold
-    share = calibration.TYPICAL_CANDIDATES / logits.numel()
-    calibration.shift_bias(model.head.classification_head.cls_logits, logits, share, float(threshold))
+    ratio = calibration.TYPICAL_CANDIDATES / logits.numel()
+    calibration.shift_bias(model.head.classification_head.cls_logits, logits, ratio, float(threshold))
     return torch.no_grad()(lambda: [image["boxes"].cpu() for image in model(inputs(batch.images))])

@@ -12,10 +12,16 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops import FrozenBatchNorm2d
 
 from benchmarks import plain, subjects
-from drone_ood.inference.timing import peak_megabytes, race
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
+from drone_ood.ood.base import Step
+from drone_ood.profiling.timing import peak_megabytes, race
 from drone_ood.structures import Batch, Targets
+
+
+def training_losses(model: Detector, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+    """Every loss term under ERM."""
+    return Step.of(model, model.forward_train(images, targets)).losses
 
 
 def training_step(model: Detector, batch: Batch, mixed: bool, ours: bool = True) -> Callable[[], None]:
@@ -26,7 +32,7 @@ def training_step(model: Detector, batch: Batch, mixed: bool, ours: bool = True)
     optimizer = torch.optim.SGD(parameters, lr=0.0, momentum=0.9, weight_decay=1e-4)
 
     def terms() -> dict[str, Tensor]:
-        return model.losses(images, targets).terms if ours else plain.losses(model, images.contiguous(), targets)
+        return training_losses(model, images, targets) if ours else plain.losses(model, images.contiguous(), targets)
 
     def step() -> None:
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
@@ -43,8 +49,8 @@ def against_plain(device: torch.device, folder: Path) -> dict[str, float]:
     """Milliseconds and peak megabytes at 10% active: batch 4 on a GPU, and batch 1 on a CPU."""
     on_gpu = device.type == "cuda"
     batch = subjects.scenes(4 if on_gpu else 1)
-    model = subjects.ceasc(batch, device, sampled=True)
-    guided = subjects.ceasc(batch, device, sampled=True, mask="guided")
+    model = subjects.ceasc(batch, device, training=True)
+    guided = subjects.ceasc(batch, device, training=True, mask="guided")
     steps = {"ceasc": training_step(model, batch, on_gpu), "guided": training_step(guided, batch, on_gpu)}
     for name, mixed in {"plain fp32": False, **({"plain mixed": True} if on_gpu else {})}.items():
         steps[name] = training_step(subjects.channels_first(model), batch, mixed, ours=False)
@@ -86,10 +92,10 @@ def nas_steps(device: torch.device, folder: Path) -> dict[str, float]:
     """Milliseconds for a step in single precision: the super-net beside its sub-net, and Cascade R-CNN's."""
     torch.manual_seed(0)
     batch = subjects.scenes(1, (640, 384))
-    supernet = build_model(subjects.settings("task=search", "data=bdd100k"), subjects.CLASSES).to(device)
+    supernet = build_model(subjects.config("task=search", "data=bdd100k"), subjects.CLASSES).to(device)
     subnet = copy.deepcopy(supernet)
     subnet.backbone.body = supernet.backbone.body.extract().to(device).to(memory_format=torch.channels_last)
-    cascade = build_model(subjects.settings("detector=cascade_rcnn", "head=dense"), subjects.CLASSES, download=False)
+    cascade = build_model(subjects.config("detector=cascade_rcnn", "head=dense"), subjects.CLASSES, download=False)
     steps = {
         name: training_step(model, batch, False) for name, model in {"super-net": supernet, "sub-net": subnet}.items()
     }

@@ -64,7 +64,7 @@ class Frame(Struct, gc=False):
         return self.name[:-4] if self.name.lower().endswith((".jpg", ".png")) else self.name
 
     def rows(self, path: Path, scored: bool = False) -> list[tuple[float, ...]]:
-        """Each box with its label, and then its score if `scored`, or else whether it is learnt."""
+        """Each box with its label, and then its score if `scored`, or else whether it is is_gt."""
         rows: list[tuple[float, ...]] = []
         for label in self.labels or (self.frames[0].objects if self.frames else None) or ():
             if (box := label.box2d) is None:  # a lane or a drivable area

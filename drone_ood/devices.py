@@ -1,22 +1,23 @@
 """The device and precision that the `trainer` settings ask for."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 
-from drone_ood.errors import InputError, choose
+from drone_ood.errors import InputError
+from drone_ood.settings import TrainerConfig
 
 
-def choose_device(trainer: Mapping[str, Any]) -> torch.device:
+def choose_device(trainer: TrainerConfig) -> torch.device:
     """The first device of the run. `auto` is a CUDA GPU where there is one, and otherwise the CPU."""
-    best = "cuda" if torch.cuda.is_available() else "cpu"
-    kinds = {"auto": best, "cpu": "cpu", "gpu": "cuda", "cuda": "cuda"}
-    if choose(kinds, trainer["accelerator"], "trainer.accelerator") == "cpu":
-        return torch.device("cpu")
-    if best != "cuda":
-        raise InputError(f"trainer.accelerator={trainer['accelerator']} needs a CUDA GPU, and PyTorch finds none.")
-    return torch.device("cuda", trainer["devices"][0] if isinstance(trainer["devices"], list) else 0)
+    if trainer.accelerator != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda", trainer.devices[0] if isinstance(trainer.devices, list) else 0)
+    if trainer.accelerator not in ("auto", "cpu"):
+        raise InputError(f"trainer.accelerator={trainer.accelerator} needs a CUDA GPU, and PyTorch finds none.")
+    return torch.device("cpu")
+
+
+def device_name(device: torch.device) -> str:
+    """The device as a user knows it."""
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
 def make_current(device: torch.device) -> None:

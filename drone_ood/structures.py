@@ -39,23 +39,23 @@ class Record:
 
 
 class Targets(NamedTuple):
-    """The boxes of a whole batch, end to end. `owners` gives each box's position in the batch."""
+    """The boxes of a whole batch, end to end. `batch_idx` gives each box's image."""
 
     boxes: Tensor
     labels: Tensor
-    owners: Tensor
+    batch_idx: Tensor
     ignored: Tensor
-    ignored_owners: Tensor
+    ignored_batch_idx: Tensor
 
     def of_images(self, chosen: Tensor) -> "Targets":
         """The targets of the images where the `[batch]` mask is true."""
-        boxes, regions, places = chosen[self.owners], chosen[self.ignored_owners], chosen.cumsum(0) - 1
-        own = self.boxes[boxes], self.labels[boxes], places[self.owners[boxes]]
-        return Targets(*own, self.ignored[regions], places[self.ignored_owners[regions]])
+        boxes, regions, places = chosen[self.batch_idx], chosen[self.ignored_batch_idx], chosen.cumsum(0) - 1
+        own = self.boxes[boxes], self.labels[boxes], places[self.batch_idx[boxes]]
+        return Targets(*own, self.ignored[regions], places[self.ignored_batch_idx[regions]])
 
     def spans(self, batch: int) -> list[tuple[int, int]]:
         """Where each image's boxes start and end."""
-        return list(pairwise(accumulate(self.owners.bincount(minlength=batch).tolist(), initial=0)))
+        return list(pairwise(accumulate(self.batch_idx.bincount(minlength=batch).tolist(), initial=0)))
 
 
 class Batch(NamedTuple):
@@ -75,7 +75,7 @@ class Batch(NamedTuple):
 
 
 class Detections(NamedTuple):
-    """What was found in one image."""
+    """The boxes detected in one image."""
 
     boxes: Tensor
     scores: Tensor
@@ -86,6 +86,6 @@ class MaskUse(NamedTuple):
     """What a head computed for one image."""
 
     active: float
-    """The share of positions."""
+    """The ratio of positions that were computed."""
     reached: np.ndarray | None = None
     """For each of the image's objects, whether a computed position lies in it. None without masks."""

@@ -10,13 +10,13 @@ _OVERHANG = 0.1
 
 
 def read_rows(
-    path: Path, size: tuple[int, int], classes: int, scored: bool = False, keypoints: bool = False
+    path: Path, size: tuple[int, int], num_classes: int, scored: bool = False, keypoints: bool = False
 ) -> np.ndarray:
     """Each box in pixels with its label, and then its score if `scored`, or else 1. `keypoints` follow the box."""
     rewrite = (lambda row: " ".join(row.split()[:5])) if keypoints else _outline_as_box
     table = read_numbers(path, 6, None) if scored else read_numbers(path, 5, None, rewrite)
     labels, fractions = table.values[:, 0], table.values[:, 1:5]
-    table.refuse(~np.isin(labels, range(classes)), f"the class must be 0 to {classes - 1}")
+    table.refuse(~np.isin(labels, range(num_classes)), f"the class must be 0 to {num_classes - 1}")
     outside = (fractions.min(1) < -_OVERHANG) | (fractions.max(1) > 1 + _OVERHANG) | (fractions[:, 2:].min(1) < 0)
     table.refuse(outside, "the centre, width and height must be fractions of the image, from 0 to 1")
     centres, halves = fractions[:, :2] * size, fractions[:, 2:] * size / 2

@@ -29,7 +29,7 @@ POINTERS = {
 }
 
 
-class Recorder:
+class RunCheckpoint:
     """Stands in for a kernel, and notes the variants that are launched."""
 
     def __init__(self, kernel, launches):
@@ -65,7 +65,7 @@ def launched_variants(widths):
     torch.is_autocast_enabled = lambda *_: False  # it does not know the meta device
     for module in (kernels, nms_kernel):
         for name in [name for name in vars(module) if name.endswith("_kernel")]:
-            setattr(module, name, Recorder(getattr(module, name), launches))
+            setattr(module, name, RunCheckpoint(getattr(module, name), launches))
     branches = [Branch("class", 10), Branch("box", 68)]
     for width, dtype in product(widths, (torch.float32, torch.float16, torch.bfloat16)):
         sparse, dense = (kind(width, branches, depth=2).eval().to("meta") for kind in (CEASCHead, DenseHead))

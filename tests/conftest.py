@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+import drone_ood
 from drone_ood.sparse import backend
 
 if not torch.cuda.is_available():
@@ -46,12 +47,9 @@ def device(request, monkeypatch):
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A run that has learnt the demo scenes a little."""
-    from tests.support import run
-
     folder = tmp_path_factory.mktemp("run") / "vol [1] é=2"
     learning = "data.scenes.train=200", "data.scenes.val=6", "trainer.max_epochs=3", "head.depth=2", "logger=csv"
-    run("train", "detector=gfl", "head=ceasc", "mask=guided", *learning, f"run_dir={folder}")
-    return folder
+    return drone_ood.train("detector=gfl", "head=ceasc", "mask=guided", *learning, f"run_dir={folder}").dir
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,15 @@ import pytest
 import torch
 from PIL import Image
 
-from benchmarks.subjects import settings
+from benchmarks.subjects import config
+from drone_ood.api.run_folder import RunFolder
 from drone_ood.cli.main import main
+from drone_ood.config.request import from_stored
+from drone_ood.config.schema import Config
+from drone_ood.data.splits import Splits
+from drone_ood.models.assigners.base import Priors
 from drone_ood.models.build import build_model
+from drone_ood.models.detectors.anchors import Anchors
 from drone_ood.structures import Batch, Targets
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -23,8 +29,9 @@ QUICK = (
     "trainer.max_epochs=1",
     "logger=csv",
     "trainer.enable_progress_bar=false",
-    "usual.mask_start=0.5",  # so that a barely trained model detects something
 )
+OPEN = "head.start=0.5"
+"""Lets a barely trained sparse model detect something."""
 
 
 def run(*arguments):
@@ -41,6 +48,21 @@ def refusal(*arguments):
     return stop.value.code
 
 
+def splits_of(*overrides):
+    chosen = config(*overrides)
+    return Splits(chosen.data, chosen.shift)
+
+
+def rebuild(path):
+    """A stored model, as it was trained."""
+    artifact = RunFolder.read_model(path)
+    return artifact.build(from_stored(Config, artifact.metadata.settings))
+
+
+def priors_of(layout, strides):
+    return Priors(layout, torch.as_tensor(strides, device=layout.device).float(), Anchors([8.0], [1.0]))
+
+
 def read_json(path):
     return json.loads(path.read_text())
 
@@ -54,17 +76,17 @@ def randomise(module):
     return module
 
 
-def small_model(*overrides, classes=3):
-    return randomise(build_model(settings("backbone=tiny", "width=32", *overrides), classes, download=False))
+def small_model(*overrides, num_classes=3):
+    return randomise(build_model(config("backbone=tiny", "width=32", *overrides), num_classes, download=False))
 
 
-def random_targets(counts, size, classes=3, largest=60):
+def random_targets(counts, size, num_classes=3, largest=60):
     total = sum(counts)
     sides = 2 + torch.rand(total, 2) * (torch.tensor(size).clamp(max=largest) - 2)
     corners = torch.rand(total, 2) * (torch.tensor(size) - sides)
-    owners = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+    batch_idx = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
     boxes = torch.cat([corners, corners + sides], 1)
-    return Targets(boxes, torch.randint(classes, (total,)), owners, boxes[:0], owners[:0])
+    return Targets(boxes, torch.randint(num_classes, (total,)), batch_idx, boxes[:0], batch_idx[:0])
 
 
 def random_batch(counts=(3, 5), size=(96, 64)):

@@ -81,7 +81,7 @@ def test_sparse_gradients_equal_those_of_the_masked_dense_form(options):
     ours = head(levels).outputs[0]
     torch.manual_seed(1)
     noise = layout.unpack(torch.rand(layout.rows, dtype=torch.float64).logit(1e-7)[:, None])
-    soft = [(tower.mask(x) + draw).sigmoid() for x, draw in zip(levels, noise, strict=True)]
+    soft = [(head.tower(0).mask(x) + draw).sigmoid() for x, draw in zip(levels, noise, strict=True)]
     theirs = masked_dense(tower, levels, [(p >= 0.5) + (p - p.detach()) for p in soft], **options)
     inputs, weights = [*levels, *(p for p in head.parameters() if p.requires_grad)], torch.randn_like(ours)
     got, want = (torch.autograd.grad((output * weights).sum(), inputs) for output in (ours, theirs))

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import torch
 
-from drone_ood.data.images import Fit
+from drone_ood.data.images import Resize
 from drone_ood.data.index import IndexBuilder
-from drone_ood.data.loading import TrainingOrder, make_loader
+from drone_ood.data.loading import TrainBatchSampler, make_loader
 from drone_ood.data.readers.demo import draw_scene
-from drone_ood.data.samples import Batches
+from drone_ood.data.samples import DetectionDataset
 from drone_ood.reporting.plots import read_history
 from tests.support import QUICK, read_json, run, write_image
 from tests.test_resume import last_weights
@@ -143,8 +143,8 @@ def test_loader_workers_do_not_grow_over_an_epoch(tmp_path):
     builder, image = IndexBuilder(), write_image(tmp_path / "a.jpg", (32, 32))
     for at in range(70_000):
         builder.add(str(at), image, (32, 32), [[1, 1, 9, 9, 0, 1]] * 18, "")
-    order = TrainingOrder([(32, 32)] * 70_000, 64, 1, 0)
-    loader, private = make_loader(Batches(builder.finish(), Fit(32)), order, 1, torch.device("cpu")), []
+    order = TrainBatchSampler([(32, 32)] * 70_000, 64, 1, 0)
+    loader, private = make_loader(DetectionDataset(builder.finish(), Resize(32)), order, 1, torch.device("cpu")), []
     for at, _ in enumerate(loader):
         if at in (50, len(order) - 1):
             report = Path(f"/proc/{loader._iterator._workers[0].pid}/smaps_rollup").read_text()

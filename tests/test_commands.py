@@ -6,8 +6,7 @@ import sys
 import pytest
 import torch
 
-from drone_ood.cli.run_folder import occupied
-from drone_ood.inference.checkpoint import Checkpoint
+from drone_ood.api.run_folder import RunFolder
 from drone_ood.reporting.plots import read_history
 from tests.support import QUICK, read_json, refusal, run, write_visdrone
 
@@ -54,7 +53,7 @@ def test_a_users_own_config_is_never_overwritten(tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with occupied(tmp_path):
+    with RunFolder(tmp_path).occupied():
         assert "Another run is at work" in refusal("train", *QUICK, f"run_dir={tmp_path}")
 
 
@@ -101,7 +100,7 @@ def test_loggers_work_without_an_account(tmp_path, monkeypatch, logger, pattern)
 def test_a_seed_repeats_its_run(tmp_path):
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):
         run("train", *QUICK, f"seed={seed}", "trainer.accelerator=cpu", f"run_dir={tmp_path / name}")
-    a, b, c = (Checkpoint.read(tmp_path / name).weights["head.towers.0.mask.weight"] for name in "abc")
+    a, b, c = (RunFolder.read_model(tmp_path / name).weights["head.towers.0.mask.weight"] for name in "abc")
     assert torch.equal(a, b) and not torch.equal(a, c)
 
 
@@ -115,11 +114,11 @@ def test_a_seed_repeats_its_run(tmp_path):
         ("train width", "key=value"),
         ("train width=wide", "width=wide must be a whole number"),
         ("train data.batch_size=0", "data.batch_size=0 must be"),
-        ("train data.image_size=99999", "past the limit"),
+        ("train data.image_size=99999", "data.image_size=99999 must be a whole number from 32 to 8192"),
         ("train optimizer.lr=fast", "optimizer.lr=fast must be a number"),
-        ("train +trainer.speed=1", "trainer.speed is not an argument"),
+        ("train +trainer.speed=1", "trainer.speed is not a setting"),
         ("train +head.colour=1", "colour"),
-        ("train trainer.max_epochs=many", "trainer"),
+        ("train trainer.max_epochs=many", "trainer.max_epochs=many must be"),
         ("train backbone.name=resnet19", "not a timm model. Close: resnet18"),
         ("train data.root=.", "Name its format too"),
         ("train data=visdrone data.root=missing", "missing is not a folder"),

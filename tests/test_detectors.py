@@ -8,17 +8,18 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.ops import MultiScaleRoIAlign, box_iou, roi_align
 
+from benchmarks.training import training_losses
+from drone_ood.models.assigners import max_iou
+from drone_ood.models.assigners.base import BACKGROUND, UNDECIDED
 from drone_ood.models.detectors import anchors, rcnn, roi
 from drone_ood.sparse.layout import Layout
-from tests.support import random_batch, random_targets, small_model
+from tests.support import priors_of, random_batch, random_targets, small_model
 
 
 def run_recorded(model, batch):
     """The loss terms, with the head's outputs and the anchors that they came from."""
-    seen = []
-    model.head.register_forward_hook(lambda _, inputs, output: seen.extend([Layout.of(inputs[0]), output]))
-    terms = model.losses(batch.images, batch.targets).terms
-    return terms, seen[1], model.anchors(seen[0], model.stride_table)
+    output = model.forward_train(batch.images, batch.targets)
+    return model.losses(output), output.head, output.priors.boxes()
 
 
 def per_image(targets, batch):
@@ -35,17 +36,17 @@ def test_anchors_are_torchvisions_before_its_rounding():
 
 @pytest.mark.parametrize("pairs", [2**24, 5000])
 def test_matching_equals_torchvisions_in_any_number_of_pieces(monkeypatch, pairs):
-    monkeypatch.setattr(anchors, "_PAIRS_AT_ONCE", pairs)
+    monkeypatch.setattr(max_iou, "_PAIRS_AT_ONCE", pairs)
     boxes, candidates = (random_targets([count], (200, 200)).boxes for count in (30, 2000))
     want = Matcher(0.5, 0.4, allow_low_quality_matches=True)(box_iou(boxes, candidates))
-    assert torch.equal(anchors.match(boxes, candidates, 0.4, 0.5, rescue=0), want)
+    assert torch.equal(max_iou.match(boxes, candidates, 0.4, 0.5, min_pos_iou=0), want)
 
 
 def test_offsets_equal_torchvisions():
     boxes, references = (random_targets([50], (200, 200)).boxes for _ in range(2))
-    offsets = anchors.to_offsets(boxes, references)
+    offsets = anchors.encode_deltas(boxes, references)
     torch.testing.assert_close(offsets, BoxCoder((1.0,) * 4).encode_single(boxes, references))
-    torch.testing.assert_close(anchors.from_offsets(offsets, references), boxes, atol=1e-3, rtol=0)
+    torch.testing.assert_close(anchors.decode_deltas(offsets, references), boxes, atol=1e-3, rtol=0)
 
 
 def test_retinanet_losses_equal_torchvisions():
@@ -60,7 +61,7 @@ def test_retinanet_losses_equal_torchvisions():
 
 def test_rpn_losses_equal_torchvisions(monkeypatch):
     monkeypatch.setattr(rcnn, "_RPN_SAMPLES", 10**6)  # so that both sample every anchor
-    settings = "detector=faster_rcnn", "head=dense", "detector.rescue_iou=0", f"detector.box_beta={1 / 9}"
+    settings = "detector=faster_rcnn", "head=dense", "assigner.min_pos_iou=0", f"detector.box_beta={1 / 9}"
     model, batch = small_model(*settings, "detector.hidden=16"), random_batch((7, 0, 2), (160, 128))
     terms, output, priors = run_recorded(model, batch)
     network = RegionProposalNetwork(None, None, 0.7, 0.3, 10**6, 0.5, {}, {}, 0.7)
@@ -84,14 +85,14 @@ def test_second_stage_targets_and_losses_equal_torchvisions():
 
     logits, raw = outputs(regions.boxes)
     got = stage.losses(logits, raw.view(-1, 4, 4), regions, targets, beta=1 / 9)
-    assert (regions.owners >= 0).sum() > 12
+    assert (regions.matched_gt_idx >= 0).sum() > 12
     torch.testing.assert_close(tuple(got), roi_heads.fastrcnn_loss(*outputs(torch.cat(boxes)), labels, offsets))
 
 
 def test_sampling_keeps_its_size_and_balance():
-    matches = torch.tensor([5] * 100 + [anchors.BACKGROUND] * 100 + [anchors.UNDECIDED] * 100)
+    matches = torch.tensor([5] * 100 + [BACKGROUND] * 100 + [UNDECIDED] * 100)
     picks = roi.sample(matches, 64, 0.25)
-    assert len(set(picks.tolist())) == 64 and matches[picks].tolist() == [5] * 16 + [anchors.BACKGROUND] * 48
+    assert len(set(picks.tolist())) == 64 and matches[picks].tolist() == [5] * 16 + [BACKGROUND] * 48
 
 
 def test_boxes_pool_from_the_level_that_torchvision_picks():
@@ -109,14 +110,14 @@ def test_fsaf_marks_cores_and_the_smaller_box_wins():
     targets = random_targets([2], (128, 128))._replace(boxes=torch.tensor([[58.0, 58, 70, 70], [4, 14, 124, 114]]))
     want = torch.full((16, 16), -1)
     want[7:10, 7:10], want[8, 8] = 1, 0  # the large core spans 52 to 76 by 54 to 74
-    assert torch.equal(model.assign(targets, layout).view(16, 16), want)
+    assert torch.equal(model.assigner(targets, priors_of(layout, model.strides)).view(16, 16), want)
 
 
 def test_an_fsaf_box_trains_one_level():
     model, batch = small_model("detector=fsaf", "head=dense"), random_batch((1,), (256, 256))
     targets, outputs = batch.targets._replace(boxes=torch.tensor([[70.0, 80, 190, 180]])), []
     model.head.register_forward_hook(lambda _, __, result: outputs.append(result.outputs[1]))
-    trained = torch.autograd.grad(model.losses(batch.images, targets).terms["iou"], outputs)[0][0].abs().sum(1) > 0
+    trained = torch.autograd.grad(training_losses(model, batch.images, targets)["iou"], outputs)[0][0].abs().sum(1) > 0
     layout = Layout.of(model.pyramid(batch.images))
-    assert len(layout.cells[model.assign(targets, layout)[0] >= 0, 2].unique()) == 5
+    assert len(layout.cells[model.assigner(targets, priors_of(layout, model.strides))[0] >= 0, 2].unique()) == 5
     assert len(layout.cells[trained, 2].unique()) == 1

@@ -7,11 +7,10 @@ import pytest
 import torch
 
 import drone_ood
-from benchmarks.subjects import settings
+from benchmarks.subjects import config, save
 from drone_ood.data.readers.demo import draw_scene
-from drone_ood.inference import calibration
-from drone_ood.inference.checkpoint import ENTRY, describe
 from drone_ood.models.build import build_model
+from drone_ood.profiling import calibration
 from tests.support import QUICK, read_json, refusal, run
 
 onnx = pytest.importorskip("onnx")
@@ -60,11 +59,11 @@ def test_it_stands_alone_and_stays_sparse(trained, exported):
 )
 @pytest.mark.acceptance
 def test_other_models_export_too(tmp_path, choices, form):
-    chosen, image = settings("data=demo", "head.depth=1", *choices), scene((320, 256))
+    chosen, image = config("data=demo", "head.depth=1", *choices), scene((320, 256))
     model, probe = build_model(chosen, 3, download=False).eval(), torch.from_numpy(image).permute(2, 0, 1)[None]
     calibration.set_active(model, probe, 0.3)
     calibration.set_candidates(model, probe, 10.5)
-    torch.save({ENTRY: describe(chosen, "abc"), "state_dict": model.state_dict(prefix="model.")}, tmp_path / "a.ckpt")
+    save(model, chosen, tmp_path / "a.ckpt")
     run("export", f"ckpt={tmp_path / 'a.ckpt'}", *form, f"run_dir={tmp_path}")
     want = drone_ood.load(tmp_path / "a.ckpt", "cpu", min_score=0.05001)(image)
     assert want.names

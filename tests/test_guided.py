@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import plain
+from benchmarks.training import training_losses
 from drone_ood.inference.placement import Placed, coverage, place, reached
 from drone_ood.inference.tiles import tile_windows
 from drone_ood.metrics.masks import mask_scores, tally
 from drone_ood.models.heads.base import Branch
-from drone_ood.models.heads.guided import Guidance, GuidedHead
+from drone_ood.models.heads.ceasc import CEASCHead
+from drone_ood.models.heads.masks import GuidedMask
 from drone_ood.structures import MaskUse
 from tests.support import random_batch, randomise, read_json, run, small_model
 from tests.test_sparse_head import ODD_SHAPES, assert_near, by_position, unlike_images
@@ -23,8 +25,10 @@ POSITIONS = sum(height * width for height, width in ODD_SHAPES)
 
 def make_head(threshold=0.5, finishes_neck=False, **guidance):
     branches = [Branch("class", 3, inactive=-5.0), Branch("box", 8)]
-    options = {"threshold": threshold, "finishes_neck": finishes_neck, "mask": Guidance(**guidance)}
-    head = randomise(GuidedHead(64, branches, depth=2, beta=3.0, **options))
+    head = CEASCHead(64, branches, depth=2, beta=3.0, threshold=threshold, mask=GuidedMask(**guidance))
+    if finishes_neck:
+        head.finish_neck()
+    randomise(head)
     head.tower(0).mask.bias.data.fill_(-0.5)
     return head
 
@@ -106,7 +110,7 @@ def test_a_training_step_convolves_only_active_positions():
 def test_every_detector_trains_it(detector, counts):
     model, batch = small_model("mask=guided", f"detector={detector}"), random_batch(counts, (128, 128))
     with torch.autocast("cpu", torch.bfloat16):
-        terms = model.losses(batch.images, batch.targets).terms
+        terms = training_losses(model, batch.images, batch.targets)
     sum(terms.values()).backward()
     assert terms["mask"] > 0 and "norm" not in terms
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters() if parameter.requires_grad)

@@ -7,14 +7,14 @@ from torchvision.ops import batched_nms, box_iou
 
 from benchmarks import plain, subjects
 from drone_ood.errors import InputError
-from drone_ood.inference import calibration
-from drone_ood.inference.cost import count_gmac
 from drone_ood.inference.fusion import fuse_backbone
-from drone_ood.inference.predictor import Predictor, optimise
+from drone_ood.inference.runtimes.pytorch import TorchPredictor, optimise
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.nms import suppress
 from drone_ood.models.necks.folded_fpn import FoldedFPN
 from drone_ood.models.necks.fpn import FPN
+from drone_ood.profiling import calibration
+from drone_ood.profiling.cost import count_gmac
 from drone_ood.sparse import backend
 from tests.support import needs_gpu, random_batch, random_targets, randomise, small_model
 
@@ -25,7 +25,7 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda")
 @pytest.mark.parametrize(("channels", "top"), [((4, 6, 8), (3, 5)), ((3, 4, 6, 8), (1, 1)), ((5,), (2, 2))])
 @torch.no_grad()
 def test_folded_fpn_equals_the_fpn(channels, top, levels):
-    fpn = randomise(FPN(channels, 16, levels, extras="input")).double()
+    fpn = randomise(FPN(channels, 16, [8 << at for at in range(levels)], extras="input")).double()
     scales = [2**at for at in reversed(range(len(channels)))]
     features = [torch.randn(2, c, top[0] * s, top[1] * s).double() for c, s in zip(channels, scales, strict=True)]
     torch.testing.assert_close(FoldedFPN(fpn)(features), fpn(features))
@@ -55,7 +55,7 @@ def test_nms_equals_torchvision(device, count, limit):
 def test_predictor_finds_what_plain_decoding_finds():
     model, batch = small_model("head=dense", "width=256").eval(), random_batch(size=(160, 96))
     calibration.set_candidates(model, batch.images, 150)
-    predictor = Predictor(model, CPU)
+    predictor = TorchPredictor(model, CPU)
     assert isinstance(predictor.model.neck, FoldedFPN)
     scaled = batch._replace(scales=torch.tensor([[2.0, 3.0]] * 2))
     for found, want in zip(predictor(scaled), plain.detect(model, batch.images), strict=True):
@@ -68,21 +68,21 @@ def test_predictor_finds_what_plain_decoding_finds():
 def test_a_predictor_made_under_autocast_keeps_full_precision():
     model, batch = small_model("width=256", "detector.min_score=0"), random_batch()
     with torch.autocast("cpu", torch.bfloat16):
-        inside = Predictor(model, CPU)(batch)
-    torch.testing.assert_close(inside, Predictor(model, CPU)(batch), atol=0, rtol=0)
+        inside = TorchPredictor(model, CPU)(batch)
+    torch.testing.assert_close(inside, TorchPredictor(model, CPU)(batch), atol=0, rtol=0)
 
 
 def test_an_inactive_box_branch_yields_no_detection():
     model, batch = small_model("detector.min_score=0").eval(), random_batch()
-    model.head.towers[0].mask.bias.data.fill_(1e4)
-    assert all(len(found.detections.scores) for found in Predictor(model, CPU)(batch))
-    model.head.towers[1].mask.bias.data.fill_(-1e4)
-    assert not any(len(found.detections.scores) for found in Predictor(model, CPU)(batch))
+    model.head.tower(0).mask.bias.data.fill_(1e4)
+    assert all(len(found.detections.scores) for found in TorchPredictor(model, CPU)(batch))
+    model.head.tower(1).mask.bias.data.fill_(-1e4)
+    assert not any(len(found.detections.scores) for found in TorchPredictor(model, CPU)(batch))
 
 
 def test_boxes_stay_inside_the_unpadded_image():
     batch = random_batch()._replace(sizes=torch.tensor([[70.0, 40], [96, 64]]))
-    found = Predictor(small_model("detector.min_score=0"), CPU)(batch)
+    found = TorchPredictor(small_model("detector.min_score=0"), CPU)(batch)
     assert [result.detections.boxes[:, 2:].amax(0).tolist() for result in found] == [[70, 40], [96, 64]]
 
 
@@ -95,7 +95,7 @@ def test_an_unpadded_input_is_refused():
     ("detector", "published"), [("gfl", 524.95), ("retinanet", 529.81), ("fsaf", 518.25), ("faster_rcnn", 322.25)]
 )
 def test_dense_costs_match_the_paper(detector, published):
-    model = build_model(subjects.settings("head=dense", f"detector={detector}"), 10, download=False)
+    model = build_model(subjects.config("head=dense", f"detector={detector}"), 10, download=False)
     assert count_gmac(model, subjects.scenes(1)) == pytest.approx(published, rel=0.01)
 
 
@@ -126,7 +126,7 @@ def busy_model(batch):
 def test_graph_replays_follow_their_input_and_stay_bounded():
     batches = [random_batch(size=(128 + 32 * at, 128)) for at in range(12) for _ in range(3)]
     model = busy_model(batches[0])
-    on_gpu, on_cpu = Predictor(model, GPU, half=False), Predictor(model, CPU)
+    on_gpu, on_cpu = TorchPredictor(model, GPU, half=False), TorchPredictor(model, CPU)
     for batch in [*batches, *batches[::-1]]:
         assert_same_detections(on_gpu(batch), on_cpu(batch))
     assert len(on_gpu.graphs.entries) == 8 and all(on_gpu.graphs.entries.values())
@@ -137,7 +137,7 @@ def test_a_gpu_without_triton_gathers(monkeypatch):
     monkeypatch.setattr(backend, "has_kernels", lambda _: False)
     batch = random_batch(size=(160, 128))
     model = busy_model(batch)
-    assert_same_detections(Predictor(model, GPU, half=False)(batch), Predictor(model, CPU)(batch))
+    assert_same_detections(TorchPredictor(model, GPU, half=False)(batch), TorchPredictor(model, CPU)(batch))
 
 
 @needs_gpu

@@ -7,10 +7,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from drone_ood.data.augment import Augment
-from drone_ood.data.images import Fit
-from drone_ood.data.loading import TrainingOrder, make_loader, scoring_order
+from drone_ood.data.images import Resize
+from drone_ood.data.loading import TrainBatchSampler, evaluation_batches, make_loader
 from drone_ood.data.readers.demo import DemoScenes
-from drone_ood.data.samples import Batches, Pick, Sample
+from drone_ood.data.samples import DetectionDataset, Sample, SampleKey
 from drone_ood.structures import Record
 
 
@@ -21,8 +21,8 @@ def grey_record(size, boxes=(), ignored=()):
 
 
 def epochs(seed, workers, rank=0):
-    batches = Batches([grey_record((320, 256))] * 8, Fit(320), Augment("paper", crop=32))
-    order = TrainingOrder([(96, 64)] * 8, 2, 1, seed, rank, ranks=2)
+    batches = DetectionDataset([grey_record((320, 256))] * 8, Resize(320), Augment("paper", crop=32))
+    order = TrainBatchSampler([(96, 64)] * 8, 2, 1, seed, rank, ranks=2)
     loader, images = make_loader(batches, order, workers, torch.device("cpu")), []
     for epoch in range(2):
         order.set_epoch(epoch)
@@ -52,30 +52,30 @@ def test_boxes_move_with_their_pixels(seed, crop):
 
 def test_a_batch_is_fitted_padded_and_scaled():
     records = [grey_record((2000, 1500), [[300, 150, 600, 450]]), grey_record((960, 540), [], [[0, 0, 96, 54]])]
-    batch = Batches(records, Fit([1333, 800]))[[Pick(0), Pick(1)]]
+    batch = DetectionDataset(records, Resize([1333, 800]))[[SampleKey(0), SampleKey(1)]]
     assert batch.images.shape == (2, 3, 800, 1344) and batch.sizes.tolist() == [[1067, 800], [1333, 750]]
     torch.testing.assert_close(batch.targets.boxes * batch.scales[0].repeat(2), torch.tensor([[300.0, 150, 600, 450]]))
-    assert (batch.targets.owners.tolist(), batch.targets.ignored_owners.tolist()) == ([0], [1])
+    assert (batch.targets.batch_idx.tolist(), batch.targets.ignored_batch_idx.tolist()) == ([0], [1])
     assert batch.images[0, :, 799, 1067].tolist() == batch.images[1, :, 750, 0].tolist() == [124, 116, 104]
 
 
 @given(st.lists(st.sampled_from([(64, 32), (32, 64), (64, 64)]), min_size=1, max_size=40), st.integers(1, 6))
 def test_orders_cover_every_image(shapes, batch_size):
-    training = TrainingOrder(shapes, batch_size, repeats=2, seed=0)
+    training = TrainBatchSampler(shapes, batch_size, repeats=2, seed=0)
     batches = list(training)
     assert len(batches) == len(training) and {len(batch) for batch in batches} == {batch_size}
     assert np.bincount([pick.position for batch in batches for pick in batch], minlength=len(shapes)).min() >= 2
     assert sum(len({shapes[pick.position] for pick in batch}) > 1 for batch in batches) <= 4
 
-    scoring = scoring_order([grey_record(shape) for shape in shapes], Fit(64), batch_size)
+    scoring = evaluation_batches([grey_record(shape) for shape in shapes], Resize(64), batch_size)
     assert sorted(pick.position for batch in scoring for pick in batch) == list(range(len(shapes)))
     assert all(len({shapes[pick.position] for pick in batch}) == 1 for batch in scoring)
 
 
 def test_demo_scenes_have_every_class_every_light_and_empty_ground():
-    source = DemoScenes({"train": 60, "val": 60})
+    source = DemoScenes(None, {"train": 60, "val": 60})
     train, val = source.read("train"), source.read("val")
-    assert set(np.concatenate([record.labels for record in train])) == set(range(len(source.classes)))
+    assert set(np.concatenate([record.labels for record in train])) == set(range(len(source.class_names)))
     assert any(len(record.boxes) == 0 for record in train)
     light = {
         name: np.mean([r.image.mean() for r in train.take(train.attributes["time"] == name)])

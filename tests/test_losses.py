@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import plain
-from drone_ood.models.detectors.atss import assign
+from benchmarks.training import training_losses
+from drone_ood.models.assigners.atss import ATSS
 from drone_ood.sparse.layout import Layout
 from drone_ood.structures import Targets
-from tests.support import needs_gpu, random_batch, random_targets, small_model
+from tests.support import needs_gpu, priors_of, random_batch, random_targets, small_model
 
 STRIDES = (8, 16, 32, 64, 128)
 
@@ -25,7 +26,7 @@ def both_ways(model, batch, device):
     targets = targets._replace(boxes=targets.boxes.to(model.level_scales.dtype))
     layout = Layout.of(model.pyramid(images))
     torch.manual_seed(1)
-    ours = model.losses(images, targets).terms
+    ours = training_losses(model, images, targets)
     torch.manual_seed(1)
     draws = [torch.rand(layout.rows, dtype=targets.boxes.dtype, device=device) for _ in range(2)]
     return ours, plain.losses(model, images, targets, [layout.unpack(d.logit(1e-7)[:, None]) for d in draws])
@@ -37,7 +38,7 @@ def both_ways(model, batch, device):
 def test_every_gradient_equals_that_of_the_plain_equations(head, mask_bias):
     model = small_model(f"head={head}", "width=64").double()
     for name, parameter in model.named_parameters():
-        if name.endswith("mask.bias"):
+        if ".mask." in name and name.endswith("bias"):
             parameter.data += mask_bias
     ours, theirs = both_ways(model, random_batch((4, 0, 7), (160, 96)), "cpu")
     torch.testing.assert_close(ours, theirs, rtol=1e-9, atol=1e-12)
@@ -70,10 +71,10 @@ def test_windowed_assignment_equals_the_full_search(columns, rows, counts, seed)
     size = (32 * columns, 32 * rows)
     levels = [torch.empty(len(counts), 0, -(-size[1] // stride), -(-size[0] // stride)) for stride in STRIDES]
     targets = random_targets(counts, size, largest=[30, 700][seed % 2])
-    assigned = assign(targets, Layout.of(levels), torch.tensor(STRIDES).float())
+    assigned = ATSS()(targets, priors_of(Layout.of(levels), STRIDES))
     points = [plain.centres(level, stride) for level, stride in zip(levels, STRIDES, strict=True)]
     for image in range(len(counts)):
-        want = plain.atss(targets.boxes[targets.owners == image], points, STRIDES)
+        want = plain.atss(targets.boxes[targets.batch_idx == image], points, STRIDES)
         assert torch.equal(assigned[image], torch.where(want >= 0, want + sum(counts[:image]), -1))
 
 
@@ -81,11 +82,11 @@ def test_windowed_assignment_equals_the_full_search(columns, rows, counts, seed)
 def test_assignment_never_waits_for_the_gpu():
     layout = Layout.of([torch.empty(2, 0, 256 // stride, 256 // stride, device="cuda") for stride in STRIDES])
     targets = Targets(*(part.cuda() for part in random_targets([900, 3], (256, 256))))
-    strides = torch.tensor(STRIDES, device="cuda").float()
-    want = assign(targets, layout, strides)
+    priors = priors_of(layout, STRIDES)
+    want = ATSS()(targets, priors)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        got = assign(targets, layout, strides)
+        got = ATSS()(targets, priors)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.equal(got, want)
@@ -93,10 +94,10 @@ def test_assignment_never_waits_for_the_gpu():
 
 def test_ignored_regions_get_no_class_gradient():
     model, batch = small_model("head=dense"), random_batch((0, 0), (128, 96))
-    targets = batch.targets._replace(ignored=torch.tensor([[15.0, 7, 41, 25]]), ignored_owners=torch.tensor([1]))
+    targets = batch.targets._replace(ignored=torch.tensor([[15.0, 7, 41, 25]]), ignored_batch_idx=torch.tensor([1]))
     outputs = []
     model.head.register_forward_hook(lambda _, __, result: outputs.append(result.outputs[0]))
-    loss = model.losses(batch.images, targets).terms["qfl"]
+    loss = training_losses(model, batch.images, targets)["qfl"]
     silent = torch.autograd.grad(loss, outputs)[0].abs().sum(2) == 0
     want = torch.zeros(2, 12, 16, dtype=torch.bool)
     want[1, 1:4, 2:6] = True
@@ -107,4 +108,6 @@ def test_ignored_regions_get_no_class_gradient():
 @pytest.mark.parametrize("counts", [(0,), (0, 0), (900, 1)])
 def test_awkward_batches_give_finite_gradients(head, counts):
     model, batch = small_model(f"head={head}"), random_batch(counts, (128, 128))
-    assert all(g.isfinite().all() for g in gradients(model, model.losses(batch.images, batch.targets).terms).values())
+    assert all(
+        g.isfinite().all() for g in gradients(model, training_losses(model, batch.images, batch.targets)).values()
+    )

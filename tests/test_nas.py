@@ -8,19 +8,20 @@ import torch
 from sklearn.linear_model import Lasso, LassoLars
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.subjects import settings
+from benchmarks.subjects import config
+from drone_ood.api.run_folder import RunFolder
 from drone_ood.errors import InputError
-from drone_ood.inference.checkpoint import Checkpoint
 from drone_ood.models.build import build_model
 from drone_ood.nas.coding import SparseCode, lasso
-from drone_ood.nas.genotype import Genotype, Space, checked
+from drone_ood.nas.genotype import Genotype
 from drone_ood.nas.networks import SuperNet
 from drone_ood.reporting.plots import read_history
-from tests.support import QUICK, read_json, refusal, run, write_text
+from drone_ood.settings import plain
+from tests.support import QUICK, read_json, rebuild, refusal, run, write_text
 
 
 def small_supernet():
-    network = SuperNet(checked(settings("data=demo", "task=search")["backbone"]["cells"], Space, ""))
+    network = SuperNet(config("data=demo", "task=search").backbone.options["cells"])
     for _, code in network.named_codes():
         code.b.data.normal_(0, 0.3)
         code.recover()
@@ -84,7 +85,7 @@ def test_only_chosen_operations_get_gradients():
 
 
 def test_the_papers_preset_has_about_its_size():
-    model = build_model(settings("task=search", "experiment=nasdo"), 10)
+    model = build_model(config("task=search", "experiment=nasdo"), 10)
     model.backbone.body = model.backbone.body.extract()
     assert sum(parameter.numel() for parameter in model.parameters()) == pytest.approx(68e6, rel=0.15)
 
@@ -103,7 +104,7 @@ def test_the_papers_preset_has_about_its_size():
     ],
 )
 def test_a_damaged_genotype_is_explained(tmp_path, damage, cause):
-    genotype = small_supernet().genotype().plain()
+    genotype = plain(small_supernet().genotype())
     damage(genotype)
     with pytest.raises(InputError, match=f"genotype.json: .*{cause}"):
         Genotype.read(write_text(tmp_path / "genotype.json", genotype))
@@ -122,10 +123,12 @@ def test_search_then_retrain_then_eval(tmp_path):
     found = "task=retrain", f"genotype={tmp_path / 'search/genotype.json'}", *common
     inherited = f"init={tmp_path / 'search'}", "detector=gfl", "head=ceasc", "optimizer.lr=0"
     run("train", *found, *inherited, f"run_dir={tmp_path / 'retrain'}")
-    searched, retrained = (Checkpoint.read(tmp_path / name) for name in ("search", "retrain"))
+    searched, retrained = (rebuild(tmp_path / name) for name in ("search", "retrain"))
     images = torch.randint(256, (1, 3, 64, 64))
-    torch.testing.assert_close(searched.build().backbone(images)[1:], retrained.build().backbone(images))
-    assert retrained.settings["backbone"]["cells"] == json.loads((tmp_path / "search/genotype.json").read_text())
+    torch.testing.assert_close(searched.backbone(images)[1:], retrained.backbone(images))
+    assert RunFolder.read_model(tmp_path / "retrain").metadata.settings["backbone"]["cells"] == json.loads(
+        (tmp_path / "search/genotype.json").read_text()
+    )
 
     (tmp_path / "search/genotype.json").unlink()
     run("eval", f"ckpt={tmp_path / 'retrain'}", f"run_dir={tmp_path / 'eval'}")

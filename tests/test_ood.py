@@ -6,8 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from drone_ood.data.loading import TrainingOrder
-from drone_ood.models.detectors.classified import Classified, Watcher
+from benchmarks.training import training_losses
+from drone_ood.data.loading import TrainBatchSampler
+from drone_ood.models.detectors.base import ClassifierOutput
 from drone_ood.ood import METHODS, FeatOrth, VREx
 from drone_ood.ood.baselines import challenged_logits, irm_penalty
 from drone_ood.ood.feat_orth import overlap_penalty, shared_features
@@ -31,14 +32,14 @@ def two_domains():
 def linear_classifier(samples=12, inputs=9, classes=3):
     features, weight = torch.randn(samples, inputs), torch.randn(classes, inputs)
     rows, labels = torch.arange(classes).expand(samples, -1), torch.randint(classes, (samples,))
-    return Classified(features, weight, rows, features @ weight.T, labels, torch.zeros(samples), True)
+    return ClassifierOutput(features, weight, rows, features @ weight.T, labels, torch.zeros(samples), True)
 
 
 @pytest.mark.parametrize("choice", MODELS, ids=" ".join)
-def test_an_observer_sees_the_features_that_make_the_logits(choice):
-    model, batch, watcher = small_model(*choice), two_domains(), Watcher()
-    model.losses(batch.images, batch.targets, watcher)
-    for seen, name in zip(watcher.seen, model.classifier_weights(), strict=True):
+def test_a_classifiers_features_make_its_logits(choice):
+    model, batch = small_model(*choice), two_domains()
+    output = model.forward_train(batch.images, batch.targets)
+    for seen, name in zip(model.classifiers(output), model.classifier_weights(), strict=True):
         remade = F.linear(seen.features, seen.weight, model.get_parameter(name.replace("weight", "bias")))
         assert len(seen.labels) > 3
         torch.testing.assert_close(remade.gather(1, seen.rows), seen.logits, atol=1e-4, rtol=1e-4)
@@ -48,7 +49,7 @@ def test_an_observer_sees_the_features_that_make_the_logits(choice):
 def test_every_method_trains_every_kind_of_head(name, choice):
     model = small_model(*choice)
     method = METHODS[name](model, 2, **({"weight": 10} if name in ("irm", "vrex") else {}))
-    sum(method(model, two_domains(), 0).losses.terms.values()).backward()
+    sum(method(model, two_domains(), 0).losses.values()).backward()
     assert all(p.grad.isfinite().all() for p in (*model.parameters(), *method.parameters()) if p.requires_grad)
 
 
@@ -67,9 +68,9 @@ def test_irm_equals_differentiating_a_dummy_scale():
 def test_vrex_is_mean_risk_plus_weighted_variance(step, weight):
     model, batch = small_model("head=dense").eval(), two_domains()
     parts = [(batch.images[own], batch.targets.of_images(own)) for own in (batch.domains == 0, batch.domains == 1)]
-    assert parts[0][1].owners.tolist() == [0] * 4 + [1] * 5
-    risks = torch.stack([sum(model.losses(*part).terms.values()) for part in parts])
-    got = sum(VREx(model, 3, weight=10)(model, batch, step).losses.terms.values())
+    assert parts[0][1].batch_idx.tolist() == [0] * 4 + [1] * 5
+    risks = torch.stack([sum(training_losses(model, *part).values()) for part in parts])
+    got = sum(VREx(model, 3, weight=10)(model, batch, step).losses.values())
     torch.testing.assert_close(got, risks.mean() + weight * risks.var(correction=0))
 
 
@@ -96,16 +97,16 @@ def test_the_penalty_counts_shared_features_and_pulls_them_to_zero():
 def test_a_settled_model_computes_what_training_did():
     model, batch = small_model("head=dense"), two_domains()
     method = FeatOrth(model, 2, threshold=0.01)
-    during = method(model, batch, 0).losses.terms["qfl"]
-    assert during != model.losses(batch.images, batch.targets).terms["qfl"]
-    method.settle(model)
-    assert during == model.losses(batch.images, batch.targets).terms["qfl"]
+    during = method(model, batch, 0).losses["qfl"]
+    assert during != training_losses(model, batch.images, batch.targets)["qfl"]
+    method.finalize(model)
+    assert during == training_losses(model, batch.images, batch.targets)["qfl"]
 
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_every_rank_gets_every_domain_in_every_batch(rank):
     domains = torch.tensor([0] * 30 + [1] * 3).numpy()
-    order = TrainingOrder([(32, 32)] * 33, 4, 1, 0, rank, 2, domains)
+    order = TrainBatchSampler([(32, 32)] * 33, 4, 1, 0, rank, 2, domains)
     assert {tuple(domains[pick.position] for pick in batch) for batch in order} == {(0, 1)}
 
 

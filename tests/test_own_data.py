@@ -7,15 +7,13 @@ import pytest
 import torch
 from PIL import Image
 
-from benchmarks.subjects import settings
+from drone_ood.api.run_folder import RunFolder
 from drone_ood.data.images import image_size, read_image, read_pixels
 from drone_ood.data.readers.coco import CocoFolder
 from drone_ood.data.readers.visdrone import VisDrone
 from drone_ood.data.readers.yolo import YoloFolder
-from drone_ood.data.splits import Splits
 from drone_ood.errors import InputError
-from drone_ood.inference.checkpoint import Checkpoint
-from tests.support import QUICK, read_json, run, write_image, write_text
+from tests.support import OPEN, QUICK, read_json, run, splits_of, write_image, write_text
 
 ROW, BOX = "1 0.5 0.5 0.25 0.5\n", [[60, 24, 100, 72]]
 
@@ -58,7 +56,7 @@ def test_yolo_layouts(tmp_path, images, labels, description):
     for split in ("train", "val"):
         write_image(root / images.format(split) / "a.b.JPG")
         write_text(root / labels.format(split) / "a.b.txt", ROW)
-    assert YoloFolder(root).classes == ("cow", "no")
+    assert YoloFolder(root).class_names == ("cow", "no")
     assert summary(YoloFolder(root)) == {"train": [(BOX, [1])], "val": [(BOX, [1])]}
 
 
@@ -69,7 +67,7 @@ def test_training_sees_neither_val_images_nor_our_own_plots(tmp_path, descriptio
     for name in ("train/a", "val/b"):
         write_image(tmp_path / f"images/{name}.jpg")
         write_text(tmp_path / f"labels/{name}.txt", ROW)
-    parts = Splits(settings("data=yolo", f"data.root={tmp_path}")).for_training
+    parts = splits_of("data=yolo", f"data.root={tmp_path}").for_training
     assert [[record.image.name for record in part] for part in parts] == [["a.jpg"], ["b.jpg"]]
 
 
@@ -111,7 +109,7 @@ def test_yolo_labels_of_real_visdrone_give_the_native_boxes(unpack, tmp_path):
     native = unpack("visdrone/val.tar")
     shutil.copytree(unpack("visdrone/yolo-labels.tar.gz") / "yolo-labels", tmp_path / "labels")
     shutil.copytree(native / "VisDrone2019-DET-val/images", tmp_path / "images/val")
-    write_text(tmp_path / "classes.txt", "\n".join(VisDrone.classes))
+    write_text(tmp_path / "classes.txt", "\n".join(VisDrone.class_names))
     for ours, theirs in zip(YoloFolder(tmp_path).read("val"), VisDrone(native).read("val"), strict=True):
         assert (ours.name, ours.labels.tolist()) == (theirs.name, theirs.labels.tolist())
         assert np.abs(ours.boxes - theirs.boxes).max() <= 1
@@ -127,7 +125,7 @@ def test_coco_layouts_match_classes_by_name(tmp_path, labels, images):
         write_text(tmp_path / labels.format(split), coco(["a.jpg"], category))
         write_image(tmp_path / images.format(split) / "a.jpg")
     source = CocoFolder(tmp_path)
-    assert source.classes == ("cow", "no") and summary(source) == {"train": [(BOX, [1])], "val": [(BOX, [1])]}
+    assert source.class_names == ("cow", "no") and summary(source) == {"train": [(BOX, [1])], "val": [(BOX, [1])]}
     assert source.read("val")[0].image == tmp_path / images.format("valid") / "a.jpg" and source.class_ids == [3, 1]
 
 
@@ -162,15 +160,15 @@ def test_a_camera_photo_is_upright_and_labels_that_disagree_are_refused(tmp_path
 
 
 def test_fine_tuning_on_tiles_with_other_classes(tmp_path):
-    run("train", *QUICK, f"run_dir={tmp_path / 'demo'}")
+    run("train", *QUICK, OPEN, f"run_dir={tmp_path / 'demo'}")
     names = [f"flight{flight}/{frame}.jpg" for flight in range(3) for frame in range(2)]
     write_text(tmp_path / "data/labels.json", coco(names))
     for name in names:
         write_image(tmp_path / "data" / name)
     data = "data=coco", f"data.root={tmp_path / 'data'}", "data.tile=64", "optimizer.lr=0", "detector.min_score=0"
     run("train", *data, f"init={tmp_path / 'demo'}", *QUICK[3:], f"run_dir={tmp_path / 'tuned'}")
-    before, after = (Checkpoint.read(tmp_path / name) for name in ("demo", "tuned"))
-    assert after.classes == ("cow", "no") and len(after.weights["head.towers.0.predictor.bias"]) == 2
+    before, after = (RunFolder.read_model(tmp_path / name) for name in ("demo", "tuned"))
+    assert after.metadata.class_names == ("cow", "no") and len(after.weights["head.towers.0.predictor.bias"]) == 2
     assert torch.equal(*(each.weights["head.towers.1.predictor.weight"] for each in (before, after)))
 
     run("eval", f"ckpt={tmp_path / 'tuned'}", f"run_dir={tmp_path / 'eval'}")
@@ -200,5 +198,8 @@ def test_inspect_lists_every_problem_and_counts_the_rest(tmp_path):
     )
     assert all(cause in text for cause in causes)
     counts = read_json(tmp_path / "out/dataset.json")
-    assert [sum(split[key] for split in counts.values()) for key in ("images", "boxes")] == [3, 2]
+    assert [sum(split[key] for name, split in counts.items() if name != "problems") for key in ("images", "boxes")] == [
+        3,
+        2,
+    ]
     assert (tmp_path / "out/plots/train_samples.png").is_file()

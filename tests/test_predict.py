@@ -19,7 +19,7 @@ from drone_ood.models.heads.ceasc import CEASCHead
 from drone_ood.models.heads.masks import FixedRatio
 from tests.support import QUICK, read_json, refusal, run, write_image, write_text
 
-SCENES = list(DemoScenes({"val": 6}).read("val"))
+SCENES = list(DemoScenes(None, {"val": 6}).read("val"))
 
 
 def save_scenes(folder):
@@ -141,7 +141,7 @@ def test_the_head_works_in_torchvisions_retinanet():
     losses = model([image, image], [target, target])
     sum(losses.values()).backward()
     assert set(losses) == {"classification", "bbox_regression", "norm", "amm"}
-    assert model.head.sparse.towers[0].mask.weight.grad.any() and backbone.body.conv1.weight.grad.any()
+    assert model.head.sparse.tower(0).mask.weight.grad.any() and backbone.body.conv1.weight.grad.any()
     assert len(model.eval()([image])[0]["boxes"]) > 0
 
 

@@ -15,15 +15,15 @@ from tests.support import QUICK
 
 PROGRAM = """
 import os, sys, torch
-from drone_ood.cli.launch import launch
+from drone_ood.cli.main import main
 from drone_ood.training.search import SearchTask
 
 def keep(task):
-    torch.save(task.model.state_dict(), f"{task.settings['run_dir']}/rank{task.global_rank}.pt")
+    torch.save(task.model.state_dict(), f"{task.genotype_file.parent}/rank{task.global_rank}.pt")
 
 SearchTask.on_train_end = keep
 if __name__ == "__main__":
-    launch("train")
+    main("train")
 """
 
 

@@ -3,15 +3,15 @@
 import pytest
 
 from benchmarks import reproduce
-from benchmarks.subjects import settings
+from benchmarks.subjects import config
 from tests.support import read_json, write_visdrone
 
 
 @pytest.mark.parametrize("row", reproduce.ROWS, ids=lambda row: row.name)
 def test_every_row_is_a_full_size_run(row):
-    chosen = settings(f"data={row.data}", *row.settings.split())
-    assert chosen["data"]["crop"] is None and chosen["trainer"]["max_epochs"] >= 6
-    assert row.score.startswith("ood/") == (chosen["shift"]["name"] != "none")
+    chosen = config(f"data={row.data}", *row.settings.split())
+    assert chosen.data.crop is None and chosen.trainer.max_epochs >= 6
+    assert row.score.startswith("ood/") == (chosen.shift.name != "none")
 
 
 @pytest.mark.acceptance

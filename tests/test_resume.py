@@ -8,10 +8,10 @@ import subprocess
 import pytest
 import torch
 
-from drone_ood.inference.checkpoint import Checkpoint
+from drone_ood.api.run_folder import RunFolder
 from drone_ood.reporting.plots import read_history
 from drone_ood.training.detect import DetectionTask
-from tests.support import QUICK, read_json, refusal, run
+from tests.support import OPEN, QUICK, read_json, refusal, run
 
 STEPS = (*QUICK, "data.scenes.train=24", "data.repeats=1", "trainer.max_epochs=3", "trainer.accelerator=cpu")
 SEARCH = "task=search", "search.min_epochs=3"
@@ -37,7 +37,7 @@ def crash(_):
 
 
 def last_weights(folder):
-    return Checkpoint.read(folder / "checkpoints/last.ckpt").entries["state_dict"]
+    return RunFolder.read_model(folder / "checkpoints/last.ckpt").entries["state_dict"]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_sigterm_saves_and_the_run_carries_on(tmp_path, monkeypatch, step):
     at_step(monkeypatch, step, terminate_the_job)
     with pytest.raises(SystemExit, match="143"):
         run("train", *STEPS, "data.workers=1", f"run_dir={tmp_path / 'stopped'}")
-    assert Checkpoint.read(tmp_path / "stopped/checkpoints/last.ckpt").entries["global_step"] == step + 1
+    assert RunFolder.read_model(tmp_path / "stopped/checkpoints/last.ckpt").entries["global_step"] == step + 1
     run("train", f"resume={tmp_path / 'stopped'}")
     torch.testing.assert_close(last_weights(tmp_path / "stopped"), last_weights(tmp_path / "whole"), atol=0, rtol=0)
 
@@ -96,7 +96,7 @@ def test_resuming_takes_a_new_rate_but_not_a_new_optimizer(tmp_path):
     before = last_weights(tmp_path)["model.level_scales"]
     assert "Use init=" in refusal("train", f"resume={tmp_path}", "optimizer=sgd")
     run("train", f"resume={tmp_path / 'checkpoints/last.ckpt'}", "optimizer.lr=0", "trainer.max_epochs=2")
-    assert Checkpoint.read(tmp_path / "checkpoints/last.ckpt").entries["global_step"] == 6
+    assert RunFolder.read_model(tmp_path / "checkpoints/last.ckpt").entries["global_step"] == 6
     assert torch.equal(last_weights(tmp_path)["model.level_scales"], before)
 
 
@@ -120,7 +120,7 @@ def test_a_full_disk_spares_the_previous_checkpoint(tmp_path, monkeypatch):
 
     at_step(monkeypatch, 4, lambda loss: monkeypatch.setattr(torch, "save", fill) or loss)
     assert "No space left" in refusal("train", *STEPS, f"run_dir={tmp_path}")
-    assert Checkpoint.read(tmp_path / "checkpoints/last.ckpt").entries["global_step"] == 3
+    assert RunFolder.read_model(tmp_path / "checkpoints/last.ckpt").entries["global_step"] == 3
     assert os.listdir(tmp_path / "checkpoints") == ["last.ckpt"]
 
 
@@ -134,11 +134,11 @@ def test_the_average_warms_up_and_is_what_gets_scored(tmp_path):
         last_weights(tmp_path / "start")[f"model.{name}"],
     )
     assert 0 < (average - live).norm() < (average - initial).norm()
-    assert torch.equal(Checkpoint.read(tmp_path / "run").weights[name], average)
+    assert torch.equal(RunFolder.read_model(tmp_path / "run").weights[name], average)
 
 
 def test_two_ranks_inside_a_multirun_score_as_one_process_does(tmp_path):
-    ranks = "trainer.devices=2", "data.scenes.val=1", "detector.min_score=0", "ood=vrex", "trainer.max_epochs=1"
+    ranks = "trainer.devices=2", "data.scenes.val=1", "detector.min_score=0", OPEN, "ood=vrex", "trainer.max_epochs=1"
     run("train", "-m", "seed=0,1", *STEPS, *ranks, f"run_dir={tmp_path / 'sweep'}")
     assert [read_json(path)["state"] for path in tmp_path.glob("sweep/*/status.json")] == ["finished"] * 2
     run("eval", f"ckpt={tmp_path / 'sweep/1'}", "trainer.accelerator=cpu", f"run_dir={tmp_path / 'eval'}")

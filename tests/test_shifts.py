@@ -5,12 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.subjects import settings
 from drone_ood.data.domains import read_domains
 from drone_ood.data.holdout import guess_flights, hold_out_ending, hold_out_groups
-from drone_ood.data.splits import Splits
 from drone_ood.errors import InputError
-from tests.support import write_text
+from tests.support import splits_of, write_text
 
 DEMO = "data=demo", "data.scenes.train=40", "data.scenes.val=20"
 
@@ -21,7 +19,7 @@ def domains(index):
 
 @pytest.mark.parametrize("shift", [["shift=time"], ["shift.source=[Day,dusk]", "shift.target=night"]])
 def test_target_images_never_reach_training_or_selection(shift):
-    splits = Splits(settings(*DEMO, *shift))
+    splits = splits_of(*DEMO, *shift)
     train, chooser = splits.for_training
     assert domains(train) | domains(chooser) == {"day", "dusk"}
     assert not set(train.columns["group"]) & set(chooser.columns["group"])
@@ -30,7 +28,7 @@ def test_target_images_never_reach_training_or_selection(shift):
 
 
 def test_a_twin_trains_on_other_images_of_the_target_and_tests_on_the_same():
-    shifted, twin = (Splits(settings(*DEMO, f"shift={name}")) for name in ("time", "time_iid"))
+    shifted, twin = (splits_of(*DEMO, f"shift={name}") for name in ("time", "time_iid"))
     assert domains(twin.for_training[0]) == {"night"}
     assert [r.name for r in twin.scored] == [r.name for r in shifted.scored.take(shifted.subsets["ood"])]
 
@@ -46,7 +44,7 @@ def test_a_twin_trains_on_other_images_of_the_target_and_tests_on_the_same():
 )
 def test_a_wrong_shift_is_refused(shift, message):
     with pytest.raises(InputError, match=message):
-        assert Splits(settings(*DEMO, *shift)).for_training
+        assert splits_of(*DEMO, *shift).for_training
 
 
 @pytest.mark.parametrize(
@@ -69,7 +67,7 @@ def test_a_bad_domain_row_is_named(tmp_path, text, cause):
 
 def test_the_real_light_shift(samples, unpack):
     data = f"data.root={unpack('visdrone/val.tar')}", f"data.domains={samples / 'visdrone/light.csv'}"
-    splits = Splits(settings(*data, "shift.source=[bright,dull]", "shift.target=[dark]"))
+    splits = splits_of(*data, "shift.source=[bright,dull]", "shift.target=[dark]")
     assert set(splits.subsets) == {"iid", "ood", "domain/bright", "domain/dull", "domain/dark"}
 
 

@@ -97,7 +97,7 @@ def test_a_shape_first_seen_under_inference_mode_can_train():
     with torch.inference_mode():
         head(levels)
     head.train()(levels).outputs[0].sum().backward()
-    assert head.towers[0].mask.weight.grad.abs().sum() > 0
+    assert head.tower(0).mask.weight.grad.abs().sum() > 0
 
 
 @needs_gpu

@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from drone_ood.cli import train
+from drone_ood.cli import main
 from drone_ood.models.detectors.base import Detector
 from drone_ood.reporting import formats
 from drone_ood.training.detect import DetectionTask
-from tests.support import QUICK, read_json, refusal, run
+from tests.support import OPEN, QUICK, read_json, refusal, run
 
 
 def read_report(folder):
@@ -58,9 +58,7 @@ def test_a_failed_job_loses_no_others_and_each_has_its_own_wandb_run(tmp_path, m
 
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setattr(wandb.Run, "finish", record)
-    monkeypatch.setattr(
-        DetectionTask, "training_step", lambda s, b, i: 1 / 0 if s.settings["seed"] == 1 else step(s, b, i)
-    )
+    monkeypatch.setattr(DetectionTask, "training_step", lambda s, b, i: 1 / 0 if s.config.seed == 1 else step(s, b, i))
     gc.collect()
     models = sum(type(x).__name__ == "GFL" for x in gc.get_objects())
     message = refusal("train", "-m", "seed=0,1,2", *QUICK[:4], "logger=wandb", f"run_dir={tmp_path / 'sweep'}")
@@ -72,10 +70,10 @@ def test_a_failed_job_loses_no_others_and_each_has_its_own_wandb_run(tmp_path, m
 
 
 def test_training_returns_its_score_to_the_sweeper(tmp_path, monkeypatch):
-    returned, original = [], train.run
-    monkeypatch.setattr(train, "run", lambda job: returned.append(original(job)))
-    run("train", *QUICK, "detector.min_score=0", f"run_dir={tmp_path}")
-    assert returned == [read_json(tmp_path / "metrics.json")["coco/AP"]]
+    returned, original = [], main._call
+    monkeypatch.setattr(main, "_call", lambda *job: returned.append(original(*job)))
+    run("train", "-m", *QUICK, OPEN, "detector.min_score=0", f"run_dir={tmp_path}")
+    assert returned == [read_json(tmp_path / "0/metrics.json")["coco/AP"]]
 
 
 @pytest.mark.acceptance

@@ -2,10 +2,9 @@
 
 import pytest
 
-from benchmarks.subjects import settings
+from benchmarks.subjects import config
 from drone_ood.data.readers.uavdt import UAVDT
-from drone_ood.data.splits import Splits
-from tests.support import QUICK, read_json, run, write_image, write_text
+from tests.support import QUICK, read_json, run, splits_of, write_image, write_text
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ def test_a_sequence_ends_at_its_last_annotated_frame(root):
 
 
 def test_training_strides_over_the_official_sequences_and_never_selects_on_test(root):
-    train, chooser = Splits(settings("data=uavdt", f"data.root={root}", "data.frame_stride=2")).for_training
+    train, chooser = splits_of("data=uavdt", f"data.root={root}", "data.frame_stride=2").for_training
     assert [record.name for record in train] == [f"{s}/img00000{f}" for s in ("M0101", "M0201") for f in (1, 3)]
     assert chooser is None
 
@@ -57,13 +56,9 @@ def test_it_trains_then_scores_the_test_split_once(root, tmp_path):
 
 
 def test_the_papers_recipe():
-    paper = settings("data=uavdt")
-    assert (paper["trainer"]["max_epochs"], paper["data"]["batch_size"], paper["data"]["image_size"]) == (
-        6,
-        8,
-        [1024, 540],
-    )
-    assert (paper["schedule"]["drops_after"], paper["schedule"]["of_epochs"]) == ([4, 5], 6)
+    paper = config("data=uavdt")
+    assert (paper.trainer.max_epochs, paper.data.batch_size, paper.data.image_size) == (6, 8, (1024, 540))
+    assert (paper.schedule.options["drops_after"], paper.schedule.options["of_epochs"]) == ((4, 5), 6)
 
 
 def test_the_official_toolkits_score(unpack, tmp_path):

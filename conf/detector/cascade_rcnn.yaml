@@ -6,5 +6,5 @@ defaults:
 detector:
   name: cascade_rcnn
   box_beta: 0.111 # of the proposals' smooth L1 loss
-usual:
+head:
   depth: 1

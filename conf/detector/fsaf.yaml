@@ -1,13 +1,14 @@
 # @package _global_
+# With the width, depth and levels that it has in the CEASC paper.
+defaults:
+  - override /assigner: center_region
+
 detector:
   name: fsaf
-  min_score: 0.05
-  candidates: 3000 # best box and class pairs that enter NMS
   nms_iou: 0.5
-  max_detections: 500
-
-usual: # what this detector has in the paper; `width`, `head` and `neck` read it
-  width: 512
+width: 512
+head:
   depth: 4
+neck:
   strides: [8, 16, 32, 64, 128]
   extras: input

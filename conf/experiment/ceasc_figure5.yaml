@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: fixed_50,fixed_60,fixed_70,fixed_80,fixed_90,fixed_95,fixed_975,ceasc
+      row: ceasc/fixed_50,ceasc/fixed_60,ceasc/fixed_70,ceasc/fixed_80,ceasc/fixed_90,ceasc/fixed_95,ceasc/fixed_975,ceasc/ceasc

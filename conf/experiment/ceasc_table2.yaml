@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: dense,fixed_90,ceasc
+      row: ceasc/dense,ceasc/fixed_90,ceasc/ceasc

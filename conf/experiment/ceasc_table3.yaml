@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: dense,residual_only,without_norm_loss,ceasc
+      row: ceasc/dense,ceasc/residual_only,ceasc/without_norm_loss,ceasc/ceasc

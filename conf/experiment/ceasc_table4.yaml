@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: dense,residual_only,norm_gn,norm_bn,norm_in,ceasc
+      row: ceasc/dense,ceasc/residual_only,ceasc/norm_gn,ceasc/norm_bn,ceasc/norm_in,ceasc/ceasc

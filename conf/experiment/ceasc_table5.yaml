@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: context_conv3x3,context_ghost,context_cbam,context_criss_cross,ceasc
+      row: ceasc/context_conv3x3,ceasc/context_ghost,ceasc/context_cbam,ceasc/context_criss_cross,ceasc/ceasc

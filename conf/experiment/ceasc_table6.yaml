@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: global_mask,ceasc
+      row: ceasc/global_mask,ceasc/ceasc

@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: p3,p3_p4,p3_p5,p3_p7
+      row: ceasc/p3,ceasc/p3_p4,ceasc/p3_p5,ceasc/p3_p7

@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: dense,dense_mobilenetv2,dense_shufflenetv2,ceasc,retinanet_dense,querydet,querydet_csq,retinanet_ceasc
+      row: ceasc/dense,ceasc/dense_mobilenetv2,ceasc/dense_shufflenetv2,ceasc/ceasc,ceasc/retinanet_dense,ceasc/querydet,ceasc/querydet_csq,ceasc/retinanet_ceasc

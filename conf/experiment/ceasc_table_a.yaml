@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: residual_none,residual_focal,ceasc
+      row: ceasc/residual_none,ceasc/residual_focal,ceasc/ceasc

@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: dense,dense_p3_p4,dense_separable,ceasc
+      row: ceasc/dense,ceasc/dense_p3_p4,ceasc/dense_separable,ceasc/ceasc

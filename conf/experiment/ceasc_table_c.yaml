@@ -7,4 +7,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: dense,context_interpolation,ceasc
+      row: ceasc/dense,ceasc/context_interpolation,ceasc/ceasc

@@ -7,5 +7,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      stretch: 0.8,1.0,1.6
+      ++stretch: 0.8,1.0,1.6
       head: dense,ceasc

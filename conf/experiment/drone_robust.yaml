@@ -3,5 +3,5 @@
 defaults:
   - override /recipe: fast
 
-usual:
+head:
   threshold: 0.25

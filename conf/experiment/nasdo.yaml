@@ -7,7 +7,7 @@ defaults:
   - override /optimizer: search
   - override /schedule: cosine
 
-data:
-  paper:
-    batch_size: 8
-    epochs: 500
+when:
+  size=paper:
+    data: { batch_size: 8 }
+    trainer: { max_epochs: 500 }

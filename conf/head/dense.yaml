@@ -1,4 +1,3 @@
 name: dense
-depth: ${usual.depth}
 norm: auto # gn, none, or auto for whichever the detector has in the paper
 conv: full # full or separable

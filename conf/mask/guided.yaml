@@ -3,9 +3,7 @@ mask:
   name: guided
   weight: 8.0 # of a missed positive, against a wasted position
   spread: 2.0 # training lowers each image's threshold by up to this many logits
-
-usual:
-  mask_start: 0.12
-
+head:
+  start: 0.12
 loss:
-  beta: 1.0
+  beta: 1.0 # weight of the mask's loss

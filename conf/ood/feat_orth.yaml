@@ -1,2 +1,7 @@
-name: feat_orth
-threshold: 1.0e-3 # a weight up to this counts as zero
+# @package _global_
+ood:
+  name: feat_orth
+  threshold: 1.0e-3 # a weight up to this counts as zero
+loss:
+  lambda_ctx: 1.0 # weight of the domain classifier's loss
+  lambda_p: 300.0 # weight of the penalty, which lies from 0 to 1

@@ -1,3 +1,3 @@
 name: rsc
-feature_share: 0.333 # muted in a challenged sample
-sample_share: 0.333 # that are challenged
+feature_ratio: 0.333 # muted in a challenged sample
+sample_ratio: 0.333 # that are challenged

@@ -1,3 +1,3 @@
 name: adamw
-lr: ${size.adamw_lr}
+lr: 1.0e-4
 weight_decay: 0.05

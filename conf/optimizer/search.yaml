@@ -1,4 +1,4 @@
-name: ${search.optimizer.name}
-lr: ${search.optimizer.lr}
-momentum: ${search.optimizer.momentum}
-weight_decay: ${search.optimizer.weight_decay}
+name: sgd # with NAS-DO's settings
+lr: 0.025
+momentum: 0.9
+weight_decay: 3.0e-4

@@ -5,5 +5,4 @@ defaults:
   - override /backbone: convnext_pico
   - _self_
 
-size:
-  width: 96
+width: 96

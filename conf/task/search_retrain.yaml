@@ -7,3 +7,5 @@ defaults:
   - override /backbone: supernet
 
 task: search_retrain
+search:
+  optimizer: { name: sgd, lr: 0.025, momentum: 0.9, weight_decay: 3.0e-4 } # of the weights, in the search

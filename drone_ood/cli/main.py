@@ -1,20 +1,22 @@
 """The `drone-ood` command. It imports nothing heavy until a command runs, so help is instant."""
 
+import argparse
+import os
 import sys
+from functools import partial
 from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from drone_ood.errors import InputError
+import drone_ood
+from drone_ood.config.commands import COMMANDS
+from drone_ood.errors import InputError, explain
 
-COMMANDS = {
-    "train": "train a detector, then score it and draw what it does",
-    "eval": "score a checkpoint (ckpt=FILE) or anyone's result files (predictions=PATH)",
-    "predict": "detect objects in images or video (ckpt=FILE source=PATH)",
-    "export": "write a checkpoint as ONNX, or without its training state",
-    "benchmark": "time a model beside its dense twin",
-    "inspect": "count, draw and check a dataset",
-    "report": "tabulate and plot the jobs of a sweep (SWEEP_DIR)",
-}
+if TYPE_CHECKING:
+    from drone_ood.config.request import Request
 
+_REPORT = "tabulate and plot the jobs of a sweep"
+_REPORT_HELP = {"SWEEP_DIR": "the run_dir of a sweep, or a folder of runs", "run_dir=DIR": "SWEEP_DIR by default"}
 _USAGE = """usage: drone-ood COMMAND [key=value ...]
 
 commands:
@@ -23,29 +25,77 @@ commands:
 examples:
   drone-ood train detector=gfl head=ceasc
   drone-ood train data=visdrone data.root=DIR
-  drone-ood eval ckpt=RUN/checkpoints/best.ckpt
+  drone-ood eval ckpt=RUN
 
-`drone-ood COMMAND --help` lists a command's settings."""
+`drone-ood COMMAND --help` describes a command's settings."""
 
 
-def main() -> None:
-    """Run the command named by the first argument."""
-    command = sys.argv[1] if len(sys.argv) > 1 else "--help"
+def main(command: str | None = None) -> None:
+    """Run `command`, or the one that the first argument names, with the process's other arguments."""
+    command, *arguments = [command, *sys.argv[1:]] if command else sys.argv[1:] or ["--help"]
+    # Without huge pages, a CPU spends much of its time faulting in each large tensor.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    try:
+        _dispatch(command, arguments)
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {explain(error)}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _dispatch(command: str, arguments: list[str]) -> None:
+    summaries = {name: each.summary for name, each in COMMANDS.items()} | {"report": _REPORT}
     if command in ("-h", "--help"):
-        print(_USAGE.format(commands="\n".join(f"  {name:<11}{text}" for name, text in COMMANDS.items())))
+        print(_USAGE.format(commands="\n".join(f"  {name:<11}{text}" for name, text in summaries.items())))
     elif command == "--version":
         print(version("drone-ood"))
+    elif command not in summaries:
+        raise InputError(f"{command} is not a command. Choose from: {', '.join(summaries)}.")
+    elif {"-h", "--help"} & set(arguments):
+        print(f"usage: drone-ood {command} [key=value ...]\n{summaries[command].capitalize()}.\n")
+        for key, text in (COMMANDS[command].help if command in COMMANDS else _REPORT_HELP).items():
+            print(f"  {key:<25}{text}")
+        if command in COMMANDS:
+            print("\n-m sweeps over key=a,b. --cfg job prints every setting, and runs nothing.")
     elif command == "report":
-        from drone_ood.cli import report
-
-        try:
-            report.main(sys.argv[2:])
-        except (InputError, OSError) as error:
-            sys.exit(f"error: {error}")
-    elif command in COMMANDS:
-        from drone_ood.cli.launch import launch
-
-        del sys.argv[1]
-        launch(command)
+        _report(arguments)
     else:
-        sys.exit(f"error: {command} is not a command. Choose from: {', '.join(COMMANDS)}.")
+        _run(command, arguments)
+
+
+def _report(arguments: list[str]) -> None:
+    folders = [argument for argument in arguments if not argument.startswith("run_dir=")]
+    if len(folders) != 1:
+        raise InputError("usage: drone-ood report SWEEP_DIR [run_dir=DIR]")
+    run = drone_ood.report(*folders, *[each.removeprefix("run_dir=") for each in arguments if each not in folders][-1:])
+    print(f"{Path(run).read_text(encoding='utf-8')}\nThe report is in {run.dir}")
+
+
+def _run(command: str, arguments: list[str]) -> None:
+    from drone_ood.config.request import Request
+
+    parser = argparse.ArgumentParser(f"drone-ood {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("-c", "--cfg", choices=["job"])
+    parser.add_argument("-cd", "--config-dir", action="append", default=[])
+    flags, settings = parser.parse_known_args(arguments)
+    experiment = [setting for setting in settings if setting.lstrip("+").startswith("experiment=")]
+    if not flags.cfg and (flags.multirun or Request(command, experiment, False, flags.config_dir).swept):
+        from drone_ood.config.multirun import multirun
+
+        multirun(command, settings, flags.config_dir, partial(_call, command))
+    elif flags.cfg:
+        from drone_ood.api.session import describe
+
+        print(describe(Request(command, settings, False, flags.config_dir)), end="")
+    else:
+        _call(command, Request(command, settings, False, flags.config_dir))
+
+
+def _call(command: str, request: "Request") -> float | None:
+    """Run one job, and return the score that a sweeper maximises."""
+    from drone_ood.cli import printing
+
+    run = getattr(drone_ood, "evaluate" if command == "eval" else command)(request)
+    printing.PRINTERS[command](run)
+    return run.score

@@ -7,8 +7,7 @@ import numpy as np
 
 from drone_ood.data.images import PADDING
 from drone_ood.data.samples import Sample
-from drone_ood.errors import choose, require_count
-from drone_ood.structures import SIZE_MULTIPLE
+from drone_ood.errors import choose
 
 _MIN_VISIBLE = 0.25
 """An object with less of itself left in the picture becomes background."""
@@ -49,17 +48,17 @@ class Augment:
     """An optional square crop around a random object, then a named recipe. The seed alone decides the result."""
 
     def __init__(self, recipe: str, crop: int | None = None) -> None:
-        self.crop = None if crop is None else require_count(crop, "data.crop", SIZE_MULTIPLE)
+        self.crop = crop
         boxes = A.BboxParams("pascal_voc", clip=True, filter_invalid_bboxes=True)
         self.transform = A.Compose(choose(RECIPES, recipe, "data.augment")(), boxes)
 
     def __call__(self, sample: Sample, seed: int) -> Sample:
         pixels, boxes, labels = sample
         left, top, right, bottom = self._window(sample, np.random.default_rng([seed, 1]))
-        cut = np.clip(boxes, [left, top] * 2, [right, bottom] * 2) - [left, top] * 2
-        sides = cut[:, 2:] - cut[:, :2]
+        clipped = np.clip(boxes, [left, top] * 2, [right, bottom] * 2) - [left, top] * 2
+        sides = clipped[:, 2:] - clipped[:, :2]
         visible = (labels < 0) | (sides.prod(1) >= _MIN_VISIBLE * (boxes[:, 2:] - boxes[:, :2]).prod(1))
-        rows = np.column_stack([cut, labels])[visible & (sides >= 1).all(1)].astype(np.float32)
+        rows = np.column_stack([clipped, labels])[visible & (sides >= 1).all(1)].astype(np.float32)
 
         self.transform.set_random_seed(seed)
         result = self.transform(image=np.ascontiguousarray(pixels[top:bottom, left:right]), bboxes=rows)

@@ -1,7 +1,6 @@
 """Datasets by name."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from drone_ood.data.readers.bdd100k import BDD100K
 from drone_ood.data.readers.coco import CocoFolder
@@ -10,18 +9,13 @@ from drone_ood.data.readers.uavdt import UAVDT
 from drone_ood.data.readers.visdrone import VisDrone
 from drone_ood.data.readers.yolo import YoloFolder
 from drone_ood.data.source import Source
-from drone_ood.errors import choose
 
-SOURCES: dict[str, Callable[[Mapping[str, Any]], Source]] = {
-    "demo": lambda data: DemoScenes(data["scenes"], data["root"], data["bias"]),
-    "visdrone": lambda data: VisDrone(data["root"], data["url"]),
-    "uavdt": lambda data: UAVDT(data["root"], data["frame_stride"]),
-    "bdd100k": lambda data: BDD100K(data["root"]),
-    "coco": lambda data: CocoFolder(data["root"]),
-    "yolo": lambda data: YoloFolder(data["root"]),
+SOURCES: dict[str, Callable[..., Source]] = {
+    "demo": DemoScenes,
+    "visdrone": VisDrone,
+    "uavdt": UAVDT,
+    "bdd100k": BDD100K,
+    "coco": CocoFolder,
+    "yolo": YoloFolder,
 }
-
-
-def open_source(data: Mapping[str, Any]) -> Source:
-    """The dataset that the `data` settings describe."""
-    return choose(SOURCES, data["name"], "data")(data)
+"""Each takes `data.root`, and then its own settings."""

@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from drone_ood.data.index import UNDEFINED, Index, domain_name
 from drone_ood.data.problems import Problems
 from drone_ood.errors import InputError
 from drone_ood.files import read_text, with_commas
+from drone_ood.settings import DataConfig, ShiftConfig
 
 CSV_ATTRIBUTE = "domain"
 
@@ -66,18 +66,18 @@ class Shift:
     target: tuple[str, ...]
 
 
-def choose_shift(shift: Mapping[str, Any], data: Mapping[str, Any], indexes: list[Index]) -> Shift | None:
+def choose_shift(shift: ShiftConfig, data: DataConfig, indexes: list[Index]) -> Shift | None:
     """The shift that the settings name, or None. A preset's twin, `NAME_iid`, trains on its target domains."""
-    name, presets = shift["name"].removesuffix("_iid"), data["shifts"]
+    name, presets = shift.name.removesuffix("_iid"), data.shifts
     if name != "none" and name not in presets:
         offered = ", ".join(presets) or "no presets"
         raise InputError(
-            f"data={data['name']} has no shift={name}. It has {offered}; or give shift.source and shift.target."
+            f"data={data.name} has no shift={name}. It has {offered}; or give shift.source and shift.target."
         )
     preset = presets.get(name, {})
-    typed = {side: _names(shift[side]) for side in ("source", "target")}
+    typed = {side: _names(getattr(shift, side)) for side in ("source", "target")}
     target = typed["target"] or _names(preset.get("target"))
-    source = target if shift["name"].endswith("_iid") else typed["source"] or _names(preset.get("source"))
+    source = target if shift.name.endswith("_iid") else typed["source"] or _names(preset.get("source"))
     if not source and not target:
         return None
     if not source or not target:

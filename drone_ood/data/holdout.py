@@ -26,22 +26,22 @@ def guess_flights(names: Sequence[str]) -> list[str]:
     return flights
 
 
-def hold_out_groups(groups: Sequence[str] | np.ndarray, share: float) -> np.ndarray:
-    """A mask of whole groups near `share` of the images, the same for any seed. It is empty if there is one group."""
+def hold_out_groups(groups: Sequence[str] | np.ndarray, ratio: float) -> np.ndarray:
+    """A mask of whole groups near `ratio` of the images, the same for any seed. It is empty if there is one group."""
     names, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    wanted, taken, chosen = share * len(groups), 0, []
+    wanted, taken, chosen = ratio * len(groups), 0, []
     order = sorted(range(len(names)), key=lambda at: hashlib.sha256(str(names[at]).encode()).digest())
     for group in order:
         if abs(taken + sizes[group] - wanted) < abs(taken - wanted) and taken + sizes[group] < len(groups):
             chosen.append(group)
             taken += sizes[group]
-    if not chosen and share and len(names) > 1:
+    if not chosen and ratio and len(names) > 1:
         chosen = [min(order, key=lambda group: sizes[group])]
     return np.isin(members, chosen)
 
 
-def hold_out_ending(names: Sequence[str], share: float) -> np.ndarray:
+def hold_out_ending(names: Sequence[str], ratio: float) -> np.ndarray:
     """A mask of the last frames of a single flight, which are the least like the rest."""
     photos = [_photo(name) for name in names]
     ordered = sorted(set(photos), key=lambda photo: (re.sub(r"\d+", lambda number: number[0].zfill(20), photo), photo))
-    return np.isin(photos, ordered[-max(1, round(share * len(ordered))) :])
+    return np.isin(photos, ordered[-max(1, round(ratio * len(ordered))) :])

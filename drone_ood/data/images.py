@@ -1,15 +1,15 @@
 """Reading and resizing images. Pixels are `[height, width, 3]` RGB bytes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from drone_ood.errors import InputError, require_count
+from drone_ood.errors import InputError
+from drone_ood.settings import DataConfig
 from drone_ood.structures import SIZE_MULTIPLE, Record
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -75,7 +75,7 @@ def read_pixels(record: Record) -> np.ndarray:
     return pixels
 
 
-class Fit:
+class Resize:
     """Scales an image, keeping its aspect, to fit a long and a short side.
 
     One number bounds the long side alone. None keeps every image at its own size.
@@ -83,22 +83,15 @@ class Fit:
 
     def __init__(self, bounds: int | Sequence[int] | None) -> None:
         self.native = bounds is None
-        sides = (
-            list(bounds)
-            if isinstance(bounds, list | tuple) and len(bounds) == 2
-            else [LARGEST_SIDE if self.native else bounds] * 2
-        )
-        self.short, self.long = sorted(require_count(side, "data.image_size", SIZE_MULTIPLE) for side in sides)
-        if self.long > LARGEST_SIDE:
-            raise InputError(f"data.image_size={bounds} is past the limit of {LARGEST_SIDE} pixels a side.")
+        self.short, self.long = sorted(bounds) if isinstance(bounds, Sequence) else [bounds or LARGEST_SIDE] * 2
 
     @staticmethod
-    def of(data: Mapping[str, Any]) -> "Fit":
+    def of(data: DataConfig) -> "Resize":
         """What the `data` settings ask for. Tiles are cut at the image's own size."""
-        return Fit(None if data["tile"] is not None else data["image_size"] or 0)
+        return Resize(None if data.tile else data.image_size)
 
     def size(self, original: tuple[int, int]) -> tuple[int, int]:
-        """The size after fitting."""
+        """The size after resizing."""
         scale = 1 if self.native else min(self.long / max(original), self.short / min(original))
         return max(1, round(original[0] * scale)), max(1, round(original[1] * scale))
 

@@ -23,7 +23,7 @@ UNDEFINED = "undefined"
 """The value of an attribute that an image does not have."""
 
 _ATTRIBUTE = "attribute "
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 def domain_name(text: object) -> str:
@@ -33,12 +33,12 @@ def domain_name(text: object) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Index(Sequence[Record]):
-    """`columns` have a row for each image, and its `span` is its part of `boxes`, `labels` and `learnt`."""
+    """`columns` have a row for each image, and its `span` is its part of `boxes`, `labels` and `is_gt`."""
 
     columns: dict[str, np.ndarray]
     boxes: np.ndarray
     labels: np.ndarray
-    learnt: np.ndarray
+    is_gt: np.ndarray
     """False for ignored regions."""
 
     def __len__(self) -> int:
@@ -51,9 +51,9 @@ class Index(Sequence[Record]):
         if isinstance(at, slice):
             return self.take(np.arange(len(self))[at])
         columns, own = self.columns, slice(*self.columns["span"][at])
-        boxes, labels, learnt, image = self.boxes[own], self.labels[own], self.learnt[own], columns["image"][at]
+        boxes, labels, is_gt, image = self.boxes[own], self.labels[own], self.is_gt[own], columns["image"][at]
         width, height = columns["size"][at].tolist()
-        parts = boxes[learnt], labels[learnt], boxes[~learnt], labels[~learnt]
+        parts = boxes[is_gt], labels[is_gt], boxes[~is_gt], labels[~is_gt]
         names = str(columns["domain"][at]), str(columns["key"][at])
         return Record(
             str(columns["name"][at]), Path(image) if isinstance(image, str) else image, (width, height), *parts, *names
@@ -80,16 +80,16 @@ class Index(Sequence[Record]):
 
     def object_count(self) -> int:
         """The boxes that are not ignored."""
-        before = np.concatenate([[0], self.learnt.cumsum()])[self.columns["span"]]
+        before = np.concatenate([[0], self.is_gt.cumsum()])[self.columns["span"]]
         return int((before[:, 1] - before[:, 0]).sum())
 
     def without_flat_boxes(self, problems: Problems) -> "Index":
         """Drop boxes with no width or height. The index must not have been subset yet."""
         solid = (self.boxes[:, 2:] > self.boxes[:, :2]).all(1)
-        owners = np.searchsorted(self.columns["span"][:, 1], np.flatnonzero(~solid), "right")
-        problems.note("dropped a box with no width or height", self.columns["name"][owners])
+        images = np.searchsorted(self.columns["span"][:, 1], np.flatnonzero(~solid), "right")
+        problems.note("dropped a box with no width or height", self.columns["name"][images])
         spans = np.concatenate([[0], solid.cumsum()])[self.columns["span"]]
-        return Index(self.columns | {"span": spans}, self.boxes[solid], self.labels[solid], self.learnt[solid])
+        return Index(self.columns | {"span": spans}, self.boxes[solid], self.labels[solid], self.is_gt[solid])
 
 
 class IndexBuilder:
@@ -110,7 +110,7 @@ class IndexBuilder:
         attributes: Mapping[str, object] | None = None,
         key: object = "",
     ) -> None:
-        """`rows` hold a box, its label, and whether it is learnt. `image` is "" if its file is missing.
+        """`rows` hold a box, its label, and whether it is ground truth. `image` is "" if its file is missing.
 
         Images of one `group`, such as a flight, are never parted when a split is made. Without one, it is guessed.
         """
@@ -153,7 +153,7 @@ def cached(files: Iterable[Path | str], variant: object, build: Callable[[], Ind
     path = cache_folder() / "indexes" / f"{place}-{state}.npz"
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as stored:
         arrays = dict(stored)
-        parts = [arrays.pop(name) for name in ("boxes", "labels", "learnt")]
+        parts = [arrays.pop(name) for name in ("boxes", "labels", "is_gt")]
         return Index(arrays, *parts)
     index = build()
     with suppress(OSError):  # a cache that cannot be written only costs time
@@ -161,6 +161,6 @@ def cached(files: Iterable[Path | str], variant: object, build: Callable[[], Ind
             outdated.unlink()
         with replacing(path) as partial, partial.open("wb") as file:
             np.savez(
-                file, allow_pickle=False, boxes=index.boxes, labels=index.labels, learnt=index.learnt, **index.columns
+                file, allow_pickle=False, boxes=index.boxes, labels=index.labels, is_gt=index.is_gt, **index.columns
             )
     return index

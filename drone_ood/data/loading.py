@@ -12,17 +12,16 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Sampler
 
-from drone_ood.data.images import Fit, padded
-from drone_ood.data.samples import Batches, Pick
-from drone_ood.errors import require_count
+from drone_ood.data.images import Resize, padded
+from drone_ood.data.samples import DetectionDataset, SampleKey
 from drone_ood.structures import Batch, Record
 
 
-class TrainingOrder(Sampler[list[Pick]]):
+class TrainBatchSampler(Sampler[list[SampleKey]]):
     """Shuffled batches of like-shaped images, for `repeats` passes an epoch.
 
-    Each pick has its own seed, so augmentation differs between workers, ranks and epochs, and does not depend on how
-    many of them there are. `batch_size` counts all ranks, and each takes an equal share of every batch. Given each
+    Each sample has its own seed, so augmentation differs between workers, ranks and epochs, and does not depend on how
+    many of them there are. `batch_size` counts all ranks, and each takes an equal part of every batch. Given each
     image's number in `domains`, batches take the domains in turn instead, so rare ones repeat.
     """
 
@@ -38,7 +37,7 @@ class TrainingOrder(Sampler[list[Pick]]):
     ) -> None:
         self.kinds, self.domains = np.unique(shapes, axis=0, return_inverse=True)[1].ravel(), domains
         self.batch_size, self.repeats, self.seed = batch_size, repeats, seed
-        self.share = slice(rank * batch_size // ranks, (rank + 1) * batch_size // ranks)
+        self.shard = slice(rank * batch_size // ranks, (rank + 1) * batch_size // ranks)
         self.epoch, self.resumed_at = 0, (0, 0)
 
     def set_epoch(self, epoch: int) -> None:
@@ -48,12 +47,12 @@ class TrainingOrder(Sampler[list[Pick]]):
     def __len__(self) -> int:
         return self.repeats * -(-len(self.kinds) // self.batch_size)
 
-    def __iter__(self) -> Iterator[list[Pick]]:
+    def __iter__(self) -> Iterator[list[SampleKey]]:
         # Lightning starts a resumed run's loader before it says which epoch it is in.
         epoch, done = max((self.epoch, 0), self.resumed_at)
         return islice(self._epoch(np.random.default_rng([self.seed, epoch])), done, None)
 
-    def _epoch(self, random: np.random.Generator) -> Iterator[list[Pick]]:
+    def _epoch(self, random: np.random.Generator) -> Iterator[list[SampleKey]]:
         total = len(self) // self.repeats * self.batch_size
         for _ in range(self.repeats):
             order = random.permutation(len(self.kinds))
@@ -64,40 +63,42 @@ class TrainingOrder(Sampler[list[Pick]]):
                 turns = [np.resize(order[self.domains[order] == domain], total) for domain in np.unique(self.domains)]
                 order = np.column_stack(turns).ravel()[:total]
             for batch in random.permutation(order.reshape(-1, self.batch_size)):
-                yield list(map(Pick, batch.tolist(), random.integers(2**32, size=len(batch)).tolist()))[self.share]
+                yield list(map(SampleKey, batch.tolist(), random.integers(2**32, size=len(batch)).tolist()))[self.shard]
 
 
-def scoring_order(records: Sequence[Record], fit: Fit, batch_size: int) -> list[list[Pick]]:
+def evaluation_batches(records: Sequence[Record], resize: Resize, batch_size: int) -> list[list[SampleKey]]:
     """Every image once, batched only with images of the same padded shape.
 
     Padding enters the norms' statistics, so this is what keeps scores independent of the batch size.
     """
-    shapes = [padded(fit.size(record.size)) for record in records]
-    batches, batch_size = [], 1 if fit.native else batch_size
+    shapes = [padded(resize.size(record.size)) for record in records]
+    batches, batch_size = [], 1 if resize.native else batch_size
     for _, positions in groupby(sorted(range(len(records)), key=shapes.__getitem__), shapes.__getitem__):
-        picks = [Pick(position) for position in positions]
-        batches += [picks[start : start + batch_size] for start in range(0, len(picks), batch_size)]
+        keys = [SampleKey(position) for position in positions]
+        batches += [keys[start : start + batch_size] for start in range(0, len(keys), batch_size)]
     return sorted(batches)
 
 
 def make_loader(
-    batches: Batches, order: TrainingOrder | list[list[Pick]], workers: int | str, device: torch.device
+    dataset: DetectionDataset,
+    order: TrainBatchSampler | list[list[SampleKey]],
+    workers: int | str,
+    device: torch.device,
 ) -> DataLoader[Batch]:
     """`workers="auto"` keeps a GPU fed, and leaves most cores to a model that runs on the CPU."""
-    if workers == "auto":
+    if isinstance(workers, str):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         workers = min(cores // 4 if device.type == "cpu" else cores - 1, 8, len(order) // 4)
-    count = require_count(workers, "data.workers", 0)
     return DataLoader(
-        batches,
+        dataset,
         batch_size=None,
         sampler=order,
-        num_workers=count,
-        persistent_workers=count > 0,
+        num_workers=workers,
+        persistent_workers=workers > 0,
         pin_memory=device.type == "cuda",
         worker_init_fn=_start_worker,
         # A spawned rank would spawn its workers too, and threads that their imports start would not block SIGTERM.
-        multiprocessing_context="fork" if count and sys.platform == "linux" else None,
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         generator=torch.Generator(),  # or starting a loader would advance the random state that the masks draw from
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from drone_ood.data.images import PADDING, Fit, padded, read_pixels
+from drone_ood.data.images import PADDING, Resize, padded, read_pixels
 from drone_ood.structures import ANY_CLASS, Batch, Record, Targets
 
 
@@ -19,45 +19,45 @@ class Sample(NamedTuple):
     labels: np.ndarray
 
 
-class Pick(NamedTuple):
+class SampleKey(NamedTuple):
     """Which record to load, and the seed of its augmentation."""
 
     position: int
     seed: int = 0
 
 
-class Batches(Dataset[Batch]):
-    """Loads a list of picks as one batch. `domains` numbers each record's domain."""
+class DetectionDataset(Dataset[Batch]):
+    """Loads a list of keys as one batch. `domains` numbers each record's domain."""
 
     def __init__(
         self,
         records: Sequence[Record],
-        fit: Fit,
+        resize: Resize,
         augment: Callable[[Sample, int], Sample] | None = None,
         domains: np.ndarray | None = None,
     ) -> None:
-        self.records, self.fit, self.augment, self.domains = records, fit, augment, domains
+        self.records, self.resize, self.augment, self.domains = records, resize, augment, domains
 
-    def __getitem__(self, picks: Sequence[Pick]) -> Batch:
+    def __getitem__(self, keys: Sequence[SampleKey]) -> Batch:
         samples, scales = [], []
-        for position, seed in picks:
+        for position, seed in keys:
             record = self.records[position]
-            scale = np.divide(record.size, self.fit.size(record.size), dtype=np.float32)
+            scale = np.divide(record.size, self.resize.size(record.size), dtype=np.float32)
             boxes = np.vstack([record.boxes, record.ignored]) / np.tile(scale, 2)
             labels = np.concatenate([record.labels, np.full(len(record.ignored), ANY_CLASS)])
-            sample = Sample(self.fit(read_pixels(record)), boxes, labels)
+            sample = Sample(self.resize(read_pixels(record)), boxes, labels)
             samples.append(self.augment(sample, seed) if self.augment else sample)
             scales.append(scale)
         images, sizes = stack_images([sample.pixels for sample in samples])
-        ids = [pick.position for pick in picks]
+        ids = [key.position for key in keys]
         domains = None if self.domains is None else torch.from_numpy(self.domains[ids])
         return Batch(images, sizes, torch.from_numpy(np.stack(scales)), _targets(samples), ids, domains)
 
 
-def single_batch(pixels: np.ndarray, fit: Fit) -> Batch:
+def single_batch(pixels: np.ndarray, resize: Resize) -> Batch:
     """A batch of one image that has no labels."""
     record = Record("", pixels, (pixels.shape[1], pixels.shape[0]), np.zeros((0, 4)), np.zeros(0, np.int64))
-    return Batches([record], fit)[[Pick(0)]]
+    return DetectionDataset([record], resize)[[SampleKey(0)]]
 
 
 def stack_images(images: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -74,6 +74,6 @@ def stack_images(images: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tens
 def _targets(samples: Sequence[Sample]) -> Targets:
     boxes = torch.from_numpy(np.vstack([sample.boxes for sample in samples])).float()
     labels = torch.from_numpy(np.concatenate([sample.labels for sample in samples])).long()
-    owners = torch.from_numpy(np.repeat(range(len(samples)), [len(sample.labels) for sample in samples]))
-    learnt = labels >= 0
-    return Targets(boxes[learnt], labels[learnt], owners[learnt], boxes[~learnt], owners[~learnt])
+    batch_idx = torch.from_numpy(np.repeat(range(len(samples)), [len(sample.labels) for sample in samples]))
+    is_gt = labels >= 0
+    return Targets(boxes[is_gt], labels[is_gt], batch_idx[is_gt], boxes[~is_gt], batch_idx[~is_gt])

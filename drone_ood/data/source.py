@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 class Source:
     """A dataset on disk or in memory. Reading one never writes to the user's folder."""
 
-    classes: tuple[str, ...]
+    class_names: tuple[str, ...]
     splits: tuple[str, ...]
     """The labelled splits that it has."""
     protocols: tuple[str, ...] = ("coco",)
@@ -26,7 +26,7 @@ class Source:
     @property
     def class_ids(self) -> Sequence[int]:
         """What its result files call each class."""
-        return range(len(self.classes))
+        return range(len(self.class_names))
 
     def read(self, split: str, problems: Problems | None = None) -> Index:
         """A split, in a fixed order. An image whose file is missing has the path ""."""

@@ -1,30 +1,38 @@
 """Running a predictor over a split, and scoring what it finds."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from tqdm import tqdm
 
-from drone_ood.data.images import Fit
 from drone_ood.data.index import Index
-from drone_ood.data.loading import make_loader, scoring_order
-from drone_ood.data.samples import Batches
-from drone_ood.errors import require_count
-from drone_ood.inference.predictor import BasePredictor
+from drone_ood.data.loading import evaluation_batches, make_loader
+from drone_ood.data.samples import DetectionDataset
+from drone_ood.data.splits import Splits
+from drone_ood.inference.predictor import Predictor
+from drone_ood.metrics.base import Scores
+from drone_ood.metrics.scoreboard import Scoreboard
+from drone_ood.settings import DataConfig, TrainerConfig
 from drone_ood.structures import Detections, MaskUse
 
 
 def detect_split(
-    predictor: BasePredictor, index: Index, settings: Mapping[str, Any]
+    predictor: Predictor, index: Index, data: DataConfig, trainer: TrainerConfig
 ) -> tuple[dict[int, Detections], dict[int, MaskUse]]:
     """Each image's detections and use of masks, by position."""
-    data, trainer = settings["data"], settings["trainer"]
-    fit, limit = Fit.of(data), trainer["limit_val_batches"]
-    order = scoring_order(index, fit, require_count(data["batch_size"], "data.batch_size"))
+    order, limit = evaluation_batches(index, predictor.resize, data.batch_size), trainer.limit_val_batches
     order = order[: max(1, limit if isinstance(limit, int) else int(len(order) * limit))]
     found, uses = {}, {}
-    batches = make_loader(Batches(index, fit), order, data["workers"], predictor.device)
-    for batch in tqdm(batches, "Detecting", unit="batch", disable=not trainer["enable_progress_bar"]):
+    batches = make_loader(DetectionDataset(index, predictor.resize), order, data.workers, predictor.device)
+    for batch in tqdm(batches, "Detecting", unit="batch", disable=not trainer.enable_progress_bar):
         for image, detections, use in predictor.for_scoring(batch):
             found[image], uses[image] = detections, use
     return dict(sorted(found.items())), uses
+
+
+def score_split(splits: Splits, found: Mapping[int, Detections], uses: Mapping[int, MaskUse]) -> Scores:
+    """Score detections of the scored split by all of its protocols."""
+    source = splits.source
+    board = Scoreboard(source.protocols, splits.scored, source.class_names, splits.subsets, across_ranks=False)
+    for image, detections in found.items():
+        board.update(image, detections, uses.get(image))
+    return board.finish()

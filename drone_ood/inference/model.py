@@ -1,6 +1,6 @@
-"""The Python interface: `drone_ood.load`."""
+"""What `drone_ood.load` returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import overload
@@ -8,12 +8,10 @@ from typing import overload
 import numpy as np
 import torch
 
-from drone_ood.data.images import Fit, read_image
+from drone_ood.data.images import read_image
 from drone_ood.data.samples import single_batch
 from drone_ood.errors import InputError
-from drone_ood.inference.checkpoint import Checkpoint
-from drone_ood.inference.predictor import Found
-from drone_ood.structures import Batch
+from drone_ood.inference.predictor import Predictor
 
 Image = str | Path | np.ndarray | torch.Tensor
 
@@ -36,8 +34,8 @@ class Model:
     Pixels are bytes, or floats from 0 to 1.
     """
 
-    def __init__(self, detect: Callable[[Batch], list[Found]], fit: Fit, classes: Sequence[str]) -> None:
-        self._detect, self._fit, self.classes = detect, fit, tuple(classes)
+    def __init__(self, predictor: Predictor, class_names: Sequence[str]) -> None:
+        self._predictor, self.classes = predictor, tuple(class_names)
 
     @overload
     def __call__(self, images: Image) -> Result: ...
@@ -48,28 +46,9 @@ class Model:
     def __call__(self, images: Image | list[Image]) -> Result | list[Result]:
         if isinstance(images, list | tuple):
             return [self(image) for image in images]
-        boxes, scores, labels = (
-            part.numpy() for part in self._detect(single_batch(_pixels(images), self._fit))[0].detections
-        )
+        prediction = self._predictor(single_batch(_pixels(images), self._predictor.resize))[0]
+        boxes, scores, labels = (part.numpy() for part in prediction.detections)
         return Result(boxes, scores, labels, [self.classes[label] for label in labels])
-
-
-def load(path: str | Path, device: str | None = None, min_score: float | None = None, tile: int | None = None) -> Model:
-    """Load a checkpoint, a run folder or an exported ONNX file. By default it runs on a GPU if there is one.
-
-    `min_score` and `tile` replace the stored ones.
-    """
-    checkpoint = Checkpoint.read(path)
-    settings = checkpoint.settings
-    settings["detector"] |= {} if min_score is None else {"min_score": min_score}
-    settings["data"] |= {} if tile is None else {"tile": tile}
-    kind, _, number = str(device or "auto").partition(":")
-    settings["trainer"] = {
-        "accelerator": kind,
-        "devices": [int(number)] if number.isdecimal() else 1,
-        "precision": "auto",
-    }
-    return Model(checkpoint.predictor(settings), Fit.of(settings["data"]), checkpoint.classes)
 
 
 def _pixels(image: Image) -> np.ndarray:

@@ -32,7 +32,7 @@ def place(masks: Tensor, size: tuple[int, int], strides: Sequence[int], tile: in
             yield Placed(level.unflatten(1, shape).numpy(), stride, window)
 
 
-def spread(mask: np.ndarray, stride: int) -> np.ndarray:
+def upsample_mask(mask: np.ndarray, stride: int) -> np.ndarray:
     """Enlarge a `[height, width]` mask. Each pixel takes the nearest position, and those lie at `(x, y) * stride`."""
     rows, columns = (np.minimum((np.arange(side * stride) + stride // 2) // stride, side - 1) for side in mask.shape)
     return mask[rows][:, columns]
@@ -44,7 +44,7 @@ def coverage(levels: Iterable[Placed], size: tuple[int, int]) -> np.ndarray:
     covered = np.zeros((-(-size[1] // step), -(-size[0] // step)), bool)
     for masks, stride, (left, top, right, bottom) in levels:
         part = covered[top // step : -(-bottom // step), left // step : -(-right // step)]
-        lit = spread(masks.max(0), stride // step)
+        lit = upsample_mask(masks.max(0), stride // step)
         rows, columns = np.minimum(part.shape, lit.shape)
         part[:rows, :columns] |= lit[:rows, :columns]
     return covered

@@ -38,13 +38,13 @@ def merge_tiles(
     frames = torch.tensor(windows).repeat_interleave(torch.tensor([len(part.scores) for part in parts]), 0)
     boxes, scores, labels = (torch.cat(each) for each in zip(*parts, strict=True))
     boxes = boxes + frames[:, :2].repeat(1, 2)
-    cut = (((boxes - frames).abs() < _EDGE) & (frames != torch.tensor([0, 0, *size]))).any(1)
+    truncated = (((boxes - frames).abs() < _EDGE) & (frames != torch.tensor([0, 0, *size]))).any(1)
 
     objects = torch.arange(len(boxes))
-    for piece in cut.nonzero()[:, 0].tolist():
+    for piece in truncated.nonzero()[:, 0].tolist():
         for partner in _same_object(piece, boxes, frames, labels):
             objects[objects == objects[partner]] = int(objects[piece])
-    seen_whole = torch.zeros_like(cut).index_fill_(0, objects[~cut], True)[objects]
+    seen_whole = torch.zeros_like(truncated).index_fill_(0, objects[~truncated], True)[objects]
     corners = objects[:, None].expand(-1, 2)
     hulls = [
         part.scatter_reduce(0, corners, part, how)[objects]
@@ -53,9 +53,9 @@ def merge_tiles(
     best = scores.scatter_reduce(0, objects, scores, "amax")[objects]
     boxes = torch.where(seen_whole[:, None], boxes, torch.cat(hulls, 1))
     # The best whole box inherits its pieces' score, so that a doubtful view does not hide a confident one.
-    whole = scores.masked_fill(cut, 0)
+    whole = scores.masked_fill(truncated, 0)
     scores = torch.where(whole == whole.scatter_reduce(0, objects, whole, "amax")[objects], best, scores)
-    kept = (~(cut & seen_whole)).nonzero()[:, 0]
+    kept = (~(truncated & seen_whole)).nonzero()[:, 0]
     order = kept[batched_nms(boxes[kept], scores[kept], labels[kept], iou)]
     return Detections(boxes[order], scores[order], labels[order])
 

@@ -45,12 +45,12 @@ class DetectionMetric(Metric):
     def __init__(
         self,
         records: Sequence[Record],
-        classes: Sequence[str],
+        class_names: Sequence[str],
         subsets: Mapping[str, np.ndarray] | None = None,
         across_ranks: bool = True,
     ) -> None:
         super().__init__(sync_on_compute=across_ranks)
-        self.records, self.classes, self.subsets = records, classes, subsets or {}
+        self.records, self.class_names, self.subsets = records, class_names, subsets or {}
         self.add_state("rows", [], dist_reduce_fx="cat")
         self.add_state("images", [], dist_reduce_fx="cat")
         self.reset()

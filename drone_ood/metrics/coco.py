@@ -20,16 +20,16 @@ class CocoMetric(DetectionMetric):
     """For each protocol reported, the caps on detections of a class in an image. AP uses the last."""
 
     def score(self, images: list[tuple[Record, np.ndarray]]) -> Scores:
-        truths: list[dict[str, Any]] = []
+        ground_truth: list[dict[str, Any]] = []
         found: list[dict[str, Any]] = []
         for image, (record, rows) in enumerate(images):
-            _add(truths, image, record.boxes, record.labels)
+            _add(ground_truth, image, record.boxes, record.labels)
             crowds = record.ignored_labels[:, None]
-            region, label = np.nonzero((crowds == ANY_CLASS) | (crowds == np.arange(len(self.classes))))
-            _add(truths, image, record.ignored[region], label, crowd=True)
+            region, label = np.nonzero((crowds == ANY_CLASS) | (crowds == np.arange(len(self.class_names))))
+            _add(ground_truth, image, record.ignored[region], label, crowd=True)
             _add(found, image, rows[:, :4], rows[:, 5].astype(int), rows[:, 4])
 
-        datasets = (self._dataset(len(images), boxes) for boxes in (truths, found))
+        datasets = (self._dataset(len(images), boxes) for boxes in (ground_truth, found))
         evaluation = COCOeval_faster(*datasets, "bbox", print_function=lambda *_: None)
         caps = evaluation.params.maxDets = sorted({cap for each in self.caps.values() for cap in each})
         evaluation.evaluate()
@@ -43,13 +43,13 @@ class CocoMetric(DetectionMetric):
             overall = precision[..., 0]
             headline = {"AP": overall, "AP50": overall[0], "AP75": overall[5]}
             headline |= {f"AR{cap}": recalls[..., 0, caps.index(cap)] for cap in own}
-            details = {f"class_AP/{name}": overall[..., at] for at, name in enumerate(self.classes)}
+            details = {f"class_AP/{name}": overall[..., at] for at, name in enumerate(self.class_names)}
             for at, size in enumerate(("small", "medium", "large"), 1):
                 details |= {f"AP_{size}": precision[..., at], f"AR_{size}": recall[..., at]}
             values = {name: 100 * float(part.mean()) for name, part in (headline | details).items() if part.count()}
             scores.values.update(named(protocol, dict.fromkeys(headline, 0.0) | values))
         scores.curves.update(
-            {name: overall[0, :, at].data for at, name in enumerate(self.classes) if overall[0, :, at].count()}
+            {name: overall[0, :, at].data for at, name in enumerate(self.class_names) if overall[0, :, at].count()}
         )
         return scores
 
@@ -57,7 +57,7 @@ class CocoMetric(DetectionMetric):
         dataset = COCO(print_function=lambda *_: None)
         dataset.dataset = {
             "images": [{"id": image} for image in range(images)],
-            "categories": [{"id": label} for label in range(len(self.classes))],
+            "categories": [{"id": label} for label in range(len(self.class_names))],
             "annotations": annotations,
         }
         dataset.createIndex()

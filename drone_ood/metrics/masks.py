@@ -12,7 +12,7 @@ TALLY_WIDTH = 1 + 2 * len(_SIZES)
 
 
 def tally(use: MaskUse | None, boxes: np.ndarray) -> np.ndarray:
-    """One image's active share, then its objects that the mask reached and all its objects, by size."""
+    """One image's active ratio, then its objects that the mask reached and all its objects, by size."""
     row = np.zeros(TALLY_WIDTH)
     row[0] = np.nan if use is None else use.active
     if use is not None and use.reached is not None:
@@ -27,7 +27,7 @@ def mask_scores(tallies: np.ndarray) -> dict[str, float]:
         return {}
     reached, objects = tallies[:, 1:].sum(0).reshape(2, -1)
     names = ["mask/recall", *(f"mask/recall_{size}" for size in _SIZES)]
-    shares = zip(names, [reached.sum(), *reached], [objects.sum(), *objects], strict=True)
+    recalls = zip(names, [reached.sum(), *reached], [objects.sum(), *objects], strict=True)
     return {"mask/active": float(tallies[:, 0].mean())} | {
-        name: float(part / whole) for name, part, whole in shares if whole
+        name: float(part / whole) for name, part, whole in recalls if whole
     }

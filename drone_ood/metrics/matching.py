@@ -15,12 +15,14 @@ def match(
     A real object goes before a crowd, then the best overlap, then the later object.
     """
     near = (rows[:, 5, None] == labels) & (rows[:, 0, None] < boxes[:, 2]) & (rows[:, 2, None] > boxes[:, 0])
-    row, truth = np.nonzero(near)
-    found, wanted = rows[row, :4], boxes[truth]
-    shared = (np.minimum(found[:, 2:], wanted[:, 2:]) - np.maximum(found[:, :2], wanted[:, :2])).clip(0).prod(1)
-    found_area, wanted_area = ((pair[:, 2:] - pair[:, :2]).prod(1) for pair in (found, wanted))
-    overlap = shared / np.where(is_crowd[truth], found_area, found_area + wanted_area - shared).clip(1e-12)
-    order = np.lexsort((-truth, -overlap, is_crowd[truth], row))
+    row, gt_idx = np.nonzero(near)
+    found, gt_boxes = rows[row, :4], boxes[gt_idx]
+    intersection = (
+        (np.minimum(found[:, 2:], gt_boxes[:, 2:]) - np.maximum(found[:, :2], gt_boxes[:, :2])).clip(0).prod(1)
+    )
+    found_area, gt_area = ((pair[:, 2:] - pair[:, :2]).prod(1) for pair in (found, gt_boxes))
+    overlap = intersection / np.where(is_crowd[gt_idx], found_area, found_area + gt_area - intersection).clip(1e-12)
+    order = np.lexsort((-gt_idx, -overlap, is_crowd[gt_idx], row))
 
     outcomes = np.full((len(rows), len(thresholds)), MISS, np.int8)
     for column, threshold in enumerate(thresholds):
@@ -28,7 +30,7 @@ def match(
         taken: set[int] = set()
         matched: dict[int, int] = {}
         for detection, target, crowd in zip(
-            row[pairs].tolist(), truth[pairs].tolist(), is_crowd[truth[pairs]].tolist(), strict=True
+            row[pairs].tolist(), gt_idx[pairs].tolist(), is_crowd[gt_idx[pairs]].tolist(), strict=True
         ):
             if detection not in matched and (crowd or target not in taken):
                 matched[detection] = EXCUSED if crowd else HIT
@@ -43,6 +45,6 @@ def precision_envelope(outcomes: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(precision[::-1])[::-1]
 
 
-def best_first(rows: np.ndarray) -> np.ndarray:
+def argsort_by_score(rows: np.ndarray) -> np.ndarray:
     """The order of detections by falling score. Equal scores keep their order."""
     return np.argsort(-rows[:, 4], kind="stable")

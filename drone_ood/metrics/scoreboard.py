@@ -31,13 +31,13 @@ class Scoreboard(nn.Module):
         self,
         protocols: Sequence[str],
         records: Sequence[Record],
-        classes: Sequence[str],
+        class_names: Sequence[str],
         subsets: Mapping[str, np.ndarray] | None = None,
         across_ranks: bool = True,
     ) -> None:
         super().__init__()
         self.monitor = f"{protocols[0]}/AP"
-        self.metrics = nn.ModuleList(PROTOCOLS[name](records, classes, subsets, across_ranks) for name in protocols)
+        self.metrics = nn.ModuleList(PROTOCOLS[name](records, class_names, subsets, across_ranks) for name in protocols)
 
     def update(self, image: int, detections: Detections, use: MaskUse | None = None) -> None:
         """Add the detections of `records[image]`, and what its masks did."""

@@ -7,7 +7,7 @@ an ignored region is dropped, while an object there still counts.
 import numpy as np
 
 from drone_ood.metrics.base import DetectionMetric, Scores
-from drone_ood.metrics.matching import HIT, best_first, match, precision_envelope
+from drone_ood.metrics.matching import HIT, argsort_by_score, match, precision_envelope
 from drone_ood.structures import Record
 
 _IOU = 0.7
@@ -23,9 +23,9 @@ class UAVDTMetric(DetectionMetric):
             strictly = (rows[:, None, :2] > regions[:, :2]) & (rows[:, None, 2:4] < regions[:, 2:])
             inside = np.any(np.all(strictly, 2), 1)
             rows = rows[~inside] * [1, 1, 1, 1, 1, 0]
-            kept.append(rows[best_first(rows)])
+            kept.append(rows[argsort_by_score(rows)])
             nothing = np.zeros(len(record.boxes), bool)
             outcomes.append(match(kept[-1], record.boxes, nothing, nothing, [_IOU]))
-        ranked = np.concatenate(outcomes)[best_first(np.concatenate(kept))]
+        ranked = np.concatenate(outcomes)[argsort_by_score(np.concatenate(kept))]
         objects = max(1, sum(len(record.boxes) for record, _ in images))
         return Scores({"uavdt/AP": 100 * float((precision_envelope(ranked) * (ranked == HIT)).sum()) / objects}, {})

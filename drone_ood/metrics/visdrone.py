@@ -9,7 +9,7 @@ import numpy as np
 
 from drone_ood.boxes import to_xywh
 from drone_ood.metrics.base import IOU_THRESHOLDS, MAX_DETECTIONS, RECALL_POINTS, DetectionMetric, Scores, named
-from drone_ood.metrics.matching import HIT, best_first, match, precision_envelope
+from drone_ood.metrics.matching import HIT, argsort_by_score, match, precision_envelope
 from drone_ood.structures import ANY_CLASS, Record
 
 _CAPS = (1, 10, 100, MAX_DETECTIONS)
@@ -20,7 +20,7 @@ class VisDroneMetric(DetectionMetric):
 
     def score(self, images: list[tuple[Record, np.ndarray]]) -> Scores:
         judged = [_judge(record, rows) for record, rows in images]
-        counts = np.array([np.bincount(truths, minlength=len(self.classes)) for truths, _, _ in judged])
+        counts = np.array([np.bincount(gt_labels, minlength=len(self.class_names)) for gt_labels, _, _ in judged])
         values = dict.fromkeys(["AP", "AP50", "AP75", *(f"AR{cap}" for cap in _CAPS)], 0.0)
         curves = {}
         if counts.any():
@@ -29,14 +29,14 @@ class VisDroneMetric(DetectionMetric):
             weights = (counts > 0).sum(0) / (counts > 0).sum()
             for label in np.flatnonzero(weights).tolist():
                 own = np.flatnonzero(rows[:, 5] == label)
-                own = own[best_first(rows[own])]
-                hits, objects, name = outcomes[own] == HIT, counts[:, label].sum(), self.classes[label]
+                own = own[argsort_by_score(rows[own])]
+                hits, objects, name = outcomes[own] == HIT, counts[:, label].sum(), self.class_names[label]
                 envelope = precision_envelope(outcomes[own])
                 ap = (envelope * hits).sum(0) / objects
-                shares = {"AP": ap.mean(), "AP50": ap[0], "AP75": ap[5]}
-                shares |= {f"AR{cap}": hits[ranks[own] < cap].sum(0).mean() / objects for cap in _CAPS}
-                for key, share in shares.items():
-                    values[key] += float(weights[label] * share)
+                per_class = {"AP": ap.mean(), "AP50": ap[0], "AP75": ap[5]}
+                per_class |= {f"AR{cap}": hits[ranks[own] < cap].sum(0).mean() / objects for cap in _CAPS}
+                for key, value in per_class.items():
+                    values[key] += float(weights[label] * value)
                 values[f"class_AP/{name}"] = float(ap.mean())
                 curves[name] = np.append(envelope[:, 0], 0)[
                     np.searchsorted(hits[:, 0].cumsum() / objects, RECALL_POINTS)
@@ -54,12 +54,12 @@ def _judge(record: Record, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
         clear = _covered(np.vstack([boxes, rows[:, :4]]), regions, record.size) < 0.5
         rows, clear = rows[clear[len(boxes) :]], clear[: len(boxes)]
         boxes, labels, is_crowd = boxes[clear], labels[clear], is_crowd[clear]
-    rows = rows[best_first(rows)[:MAX_DETECTIONS]]
+    rows = rows[argsort_by_score(rows)[:MAX_DETECTIONS]]
     return labels, rows, match(rows, boxes, labels, is_crowd, IOU_THRESHOLDS.tolist())
 
 
 def _covered(boxes: np.ndarray, regions: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """The share of each box under the union of `regions`, with the toolkit's rounding and one-based pixels."""
+    """The fraction of each box under the union of `regions`, with the toolkit's rounding and one-based pixels."""
     regions = np.maximum(to_xywh(regions), 1)
     starts, ends = np.minimum(regions[:, :2] - 1, size), np.minimum(regions[:, :2] + regions[:, 2:], size)
     boxes = np.maximum(np.floor(to_xywh(boxes).round(6) + 0.5), 1)

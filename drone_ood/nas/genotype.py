@@ -1,12 +1,10 @@
 """A found architecture, as stored in `genotype.json`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal, get_args
 
-import msgspec
 from msgspec import Meta, Struct
 
-from drone_ood.errors import InputError
 from drone_ood.files import read_json
 
 FORMAT = 1
@@ -75,15 +73,3 @@ class Genotype(Struct, forbid_unknown_fields=True):
     def read(path: str | Path) -> "Genotype":
         """Read and check a file. A run folder stands for the one in it."""
         return read_json(Path(path, "genotype.json") if Path(path).is_dir() else Path(path), Genotype)
-
-    def plain(self) -> dict[str, Any]:
-        """As the containers that JSON has."""
-        return msgspec.json.decode(msgspec.json.encode(self))
-
-
-def checked(plain: object, kind: Any, setting: str) -> Any:
-    """Convert plain settings to a `Space` or a `Genotype`."""
-    try:
-        return msgspec.convert(plain, kind)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{setting}: {error}.") from error

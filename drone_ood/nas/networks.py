@@ -16,6 +16,8 @@ Edges = Mapping[str, Sequence[Sequence[Edge]]]
 
 
 class _Cells(nn.Module):
+    is_searched = True
+
     def __init__(self, space: Space, held: Edges) -> None:
         super().__init__()
         self.space = space

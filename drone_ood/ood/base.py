@@ -4,33 +4,41 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from drone_ood.models.detectors.base import Detector, Losses
+from drone_ood.models.detectors.base import Detector, TrainOutput
 from drone_ood.structures import Batch
 
 
 class Step(NamedTuple):
     """What a method makes of one batch."""
 
-    losses: Losses
-    watched: dict[str, Tensor]
+    losses: dict[str, Tensor]
+    """Weighted terms, whose sum is the loss."""
+    outputs: list[TrainOutput]
+    """The training forwards that it ran: one, or one for each domain."""
+    logged: dict[str, Tensor] = {}  # noqa: RUF012
     """Values to log that are not part of the loss."""
+
+    @staticmethod
+    def of(model: Detector, output: TrainOutput, **penalties: Tensor) -> "Step":
+        """The detector's losses and the head's, and then any `penalties`."""
+        return Step(model.losses(output) | output.head.losses | penalties, [output])
 
 
 class ERM(nn.Module):
     """Empirical risk minimisation: the detector's own loss. The other methods add to it.
 
-    A method owns weights that only training needs, and is told how many `domains` the batches count.
+    A method owns the weights that only training needs.
     """
 
     compares_domains = False
     """Whether it needs at least two domains in the training data."""
 
-    def __init__(self, model: Detector, domains: int) -> None:
+    def __init__(self, model: Detector, num_domains: int) -> None:
         super().__init__()
-        self.domains = domains
+        self.num_domains = num_domains
 
     def forward(self, model: Detector, batch: Batch, step: int) -> Step:
-        return Step(model.losses(batch.images, batch.targets), {})
+        return Step.of(model, model.forward_train(batch.images, batch.targets))
 
-    def settle(self, model: Detector) -> None:
+    def finalize(self, model: Detector) -> None:
         """Make `model` alone behave as it did under this method. Called before it is scored or saved."""

@@ -6,10 +6,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.distributed.nn.functional import all_reduce
 
-from drone_ood.errors import require_count, require_number
-from drone_ood.models.detectors.base import Detector, Losses
-from drone_ood.models.detectors.classified import Classified, Watcher
+from drone_ood.models.detectors.base import ClassifierOutput, Detector
 from drone_ood.ood.base import ERM, Step
+from drone_ood.settings import Natural, NonNegative, Ratio
 from drone_ood.structures import Batch
 
 
@@ -18,19 +17,21 @@ class _Penalised(ERM):
 
     compares_domains = True
 
-    def __init__(self, model: Detector, domains: int, *, weight: float, warmup_steps: int = 500) -> None:
-        super().__init__(model, domains)
-        self.weight = require_number(weight, "ood.weight")
-        self.warmup_steps = require_count(warmup_steps, "ood.warmup_steps", 0)
+    def __init__(self, model: Detector, num_domains: int, *, weight: NonNegative, warmup_steps: Natural = 500) -> None:
+        super().__init__(model, num_domains)
+        self.weight, self.warmup_steps = weight, warmup_steps
 
     def weight_at(self, step: int) -> float:
         """The penalty's weight."""
         return self.weight if step >= self.warmup_steps else 1.0
 
 
-def irm_penalty(seen: Classified, domains: Tensor, count: int) -> Tensor:
+def irm_penalty(classifier: ClassifierOutput, domains: Tensor, count: int) -> Tensor:
     """The mean over domains of the product of two halves' loss derivatives at a logit scale of 1."""
-    slopes = ((seen.probabilities(seen.logits) - F.one_hot(seen.labels, seen.logits.shape[1])) * seen.logits).sum(1)
+    slopes = (
+        (classifier.probabilities(classifier.logits) - F.one_hot(classifier.labels, classifier.logits.shape[1]))
+        * classifier.logits
+    ).sum(1)
     members = F.one_hot(domains, count).T
     halves = torch.stack([members * (members.cumsum(1) % 2 == parity) for parity in (0, 1)])
     means = (halves * slopes).sum(2) / halves.sum(2).clamp(min=1)
@@ -42,10 +43,12 @@ class IRM(_Penalised):
 
     def forward(self, model: Detector, batch: Batch, step: int) -> Step:
         assert batch.domains is not None
-        watcher = Watcher()
-        losses = model.losses(batch.images, batch.targets, watcher)
-        penalties = [s.importance * irm_penalty(s, batch.domains[s.images], self.domains) for s in watcher.seen]
-        return Step(losses.plus(irm=self.weight_at(step) * torch.stack(penalties).sum()), {})
+        output = model.forward_train(batch.images, batch.targets)
+        penalties = [
+            classifier.loss_weight * irm_penalty(classifier, batch.domains[classifier.batch_idx], self.num_domains)
+            for classifier in model.classifiers(output)
+        ]
+        return Step.of(model, output, irm=self.weight_at(step) * torch.stack(penalties).sum())
 
 
 def risk_variance(risks: Tensor, present: Tensor) -> Tensor:
@@ -53,8 +56,8 @@ def risk_variance(risks: Tensor, present: Tensor) -> Tensor:
     if dist.is_available() and dist.is_initialized():
         risks, present = all_reduce(torch.stack([risks, present]))
     risks = risks / present.clamp(min=1)
-    shares = (present > 0) / (present > 0).sum()
-    return (shares * (risks - (shares * risks).sum()).square()).sum()
+    weights = (present > 0) / (present > 0).sum()
+    return (weights * (risks - (weights * risks).sum()).square()).sum()
 
 
 class VREx(_Penalised):
@@ -64,41 +67,41 @@ class VREx(_Penalised):
         assert batch.domains is not None
         present = batch.domains.unique()
         members = [batch.domains == domain for domain in present]
-        parts = [model.losses(batch.images[own], batch.targets.of_images(own)) for own in members]
-        table = torch.stack([torch.stack(list(part.terms.values())) for part in parts])
-        blank = table.new_zeros(self.domains)
+        outputs = [model.forward_train(batch.images[own], batch.targets.of_images(own)) for own in members]
+        parts = [Step.of(model, output).losses for output in outputs]
+        table = torch.stack([torch.stack(list(part.values())) for part in parts])
+        blank = table.new_zeros(self.num_domains)
         variance = risk_variance(blank.index_copy(0, present, table.sum(1)), blank.index_fill(0, present, 1))
-        shares = [part.shares for part in parts if part.shares is not None]
-        mean = Losses(
-            dict(zip(parts[0].terms, table.mean(0), strict=True)), torch.stack(shares).mean(0) if shares else None
+        return Step(
+            dict(zip(parts[0], table.mean(0), strict=True)) | {"vrex": self.weight_at(step) * variance}, outputs
         )
-        return Step(mean.plus(vrex=self.weight_at(step) * variance), {})
 
 
-def challenged_logits(seen: Classified, feature_share: float, sample_share: float) -> Tensor:
+def challenged_logits(classifier: ClassifierOutput, feature_ratio: float, sample_ratio: float) -> Tensor:
     """Logits after muting the features that most favour the true class, in the samples that suffer most from it."""
     with torch.no_grad():
-        gradients = seen.weight[seen.rows.gather(1, seen.labels[:, None])[:, 0]]
-        strongest = gradients.topk(round(feature_share * gradients.shape[1])).indices
+        gradients = classifier.weight[classifier.rows.gather(1, classifier.labels[:, None])[:, 0]]
+        strongest = gradients.topk(round(feature_ratio * gradients.shape[1])).indices
         muted = torch.zeros_like(gradients).scatter_(1, strongest, 1)
-    lost = F.linear(seen.features * muted, seen.weight).gather(1, seen.rows).to(seen.logits.dtype)
+    lost = (
+        F.linear(classifier.features * muted, classifier.weight).gather(1, classifier.rows).to(classifier.logits.dtype)
+    )
     with torch.no_grad():
-        drops = (seen.probabilities(seen.logits) - seen.probabilities(seen.logits - lost)).gather(
-            1, seen.labels[:, None]
-        )
-        hardest = torch.zeros_like(drops).scatter_(0, drops.topk(round(sample_share * len(drops)), 0).indices, 1)
-    return seen.logits - hardest * lost
+        drops = (
+            classifier.probabilities(classifier.logits) - classifier.probabilities(classifier.logits - lost)
+        ).gather(1, classifier.labels[:, None])
+        hardest = torch.zeros_like(drops).scatter_(0, drops.topk(round(sample_ratio * len(drops)), 0).indices, 1)
+    return classifier.logits - hardest * lost
 
 
 class RSC(ERM):
     """Representation self-challenging: Huang et al., ECCV 2020."""
 
-    def __init__(self, model: Detector, domains: int, *, feature_share: float = 1 / 3, sample_share: float = 1 / 3):
-        super().__init__(model, domains)
-        self.shares = (
-            require_number(feature_share, "ood.feature_share", 0, 1),
-            require_number(sample_share, "ood.sample_share", 0, 1),
-        )
+    def __init__(self, model: Detector, num_domains: int, *, feature_ratio: Ratio = 0.333, sample_ratio: Ratio = 0.333):
+        super().__init__(model, num_domains)
+        self.ratios = feature_ratio, sample_ratio
 
     def forward(self, model: Detector, batch: Batch, step: int) -> Step:
-        return Step(model.losses(batch.images, batch.targets, lambda seen: challenged_logits(seen, *self.shares)), {})
+        output = model.forward_train(batch.images, batch.targets)
+        logits = [challenged_logits(classifier, *self.ratios) for classifier in model.classifiers(output)]
+        return Step.of(model, model.with_logits(output, logits))

@@ -6,16 +6,16 @@ which gradient steps never produce. So a weight counts as zero up to a threshold
 """
 
 import math
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from drone_ood.errors import require_number
-from drone_ood.models.detectors.base import Detector, Losses
-from drone_ood.models.detectors.classified import Watcher
+from drone_ood.models.detectors.base import Detector, TrainOutput
 from drone_ood.ood.base import ERM, Step
+from drone_ood.settings import NonNegative
 from drone_ood.structures import Batch
 
 
@@ -38,20 +38,20 @@ def overlap_penalty(first: Tensor, second: Tensor, threshold: float) -> Tensor:
 
 
 def shared_features(first: Tensor, second: Tensor, threshold: float) -> Tensor:
-    """The share of features that both classifiers use."""
+    """The fraction of features that both classifiers use."""
     used = [(_by_feature(weight).abs() > threshold).any(0) for weight in (first, second)]
     return (used[0] & used[1]).float().mean()
 
 
-class _Losses(nn.Module):
-    """`Detector.losses` as a module's forward, which is what `functional_call` runs."""
+class _TrainForward(nn.Module):
+    """`Detector.forward_train` as a module's forward, which is what `functional_call` runs."""
 
     def __init__(self, model: Detector) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, batch: Batch, watcher: Watcher) -> Losses:
-        return self.model.losses(batch.images, batch.targets, watcher)
+    def forward(self, batch: Batch) -> TrainOutput:
+        return self.model.forward_train(batch.images, batch.targets)
 
 
 class FeatOrth(ERM):
@@ -62,17 +62,15 @@ class FeatOrth(ERM):
     def __init__(
         self,
         model: Detector,
-        domains: int,
+        num_domains: int,
         *,
         lambda_ctx: float = 1.0,
         lambda_p: float = 300.0,
-        threshold: float = 1e-3,
+        threshold: NonNegative = 1e-3,
     ) -> None:
-        super().__init__(model, domains)
-        self.lambda_ctx = require_number(lambda_ctx, "loss.lambda_ctx")
-        self.lambda_p = require_number(lambda_p, "loss.lambda_p")
-        self.threshold = require_number(threshold, "ood.threshold")
-        self.contexts = nn.ModuleList(nn.Linear(w.shape[1], domains) for w in self._weights(model).values())
+        super().__init__(model, num_domains)
+        self.lambda_ctx, self.lambda_p, self.threshold = lambda_ctx, lambda_p, threshold
+        self.contexts = nn.ModuleList(nn.Linear(w.shape[1], num_domains) for w in self._weights(model).values())
 
     @staticmethod
     def _weights(model: Detector) -> dict[str, Tensor]:
@@ -80,28 +78,25 @@ class FeatOrth(ERM):
 
     def forward(self, model: Detector, batch: Batch, step: int) -> Step:
         assert batch.domains is not None
-        weights, watcher = self._weights(model), Watcher()
+        weights = self._weights(model)
         masked = {name: thresholded(weight, self.threshold) for name, weight in weights.items()}
-        losses = functional_call(_Losses(model), masked, (batch, watcher))
-
-        rows = []
-        for seen, weight, context in zip(watcher.seen, weights.values(), self.contexts, strict=True):
-            own, domains, count = context.get_parameter("weight"), batch.domains[seen.images], max(len(seen.images), 1)
-            logits = F.linear(
-                seen.pooled(own.shape[1]), thresholded(own, self.threshold), context.get_parameter("bias")
-            )
-            entropy = F.cross_entropy(logits.float(), domains, reduction="sum") / count
-            penalty, accuracy = (
-                overlap_penalty(weight, own, self.threshold),
-                (logits.argmax(1) == domains).sum() / count,
-            )
-            overlap = shared_features(weight, own, self.threshold)
-            rows.append(torch.stack([seen.importance * entropy, seen.importance * penalty, accuracy, overlap]))
+        output, rows = functional_call(_TrainForward(model), masked, (batch,)), []
+        for classifier, weight, context in zip(model.classifiers(output), weights.values(), self.contexts, strict=True):
+            own, bias, domains = context.get_parameter("weight"), context.bias, batch.domains[classifier.batch_idx]
+            logits = F.linear(classifier.pooled(own.shape[1]), thresholded(own, self.threshold), cast("Tensor", bias))
+            entropy = F.cross_entropy(logits.float(), domains, reduction="sum") / max(len(domains), 1)
+            terms = torch.stack([entropy, overlap_penalty(weight, own, self.threshold)]) * classifier.loss_weight
+            accuracy = (logits.argmax(1) == domains).sum() / max(len(domains), 1)
+            rows.append(torch.stack([*terms, accuracy, shared_features(weight, own, self.threshold)]))
         entropy, penalty, accuracy, overlap = torch.stack(rows).T
-        losses = losses.plus(context=self.lambda_ctx * entropy.sum(), feat_orth=self.lambda_p * penalty.sum())
-        return Step(losses, {"feat_orth/context_accuracy": accuracy.mean(), "feat_orth/overlap": overlap.mean()})
+        result = Step.of(
+            model, output, context=self.lambda_ctx * entropy.sum(), feat_orth=self.lambda_p * penalty.sum()
+        )
+        return result._replace(
+            logged={"feat_orth/context_accuracy": accuracy.mean(), "feat_orth/overlap": overlap.mean()}
+        )
 
     @torch.no_grad()
-    def settle(self, model: Detector) -> None:
+    def finalize(self, model: Detector) -> None:
         for weight in self._weights(model).values():
             weight.copy_(thresholded(weight, self.threshold))

@@ -10,9 +10,15 @@ import numpy as np
 from drone_ood.errors import InputError
 from drone_ood.structures import Detections
 
+SHOWN_SCORE = 0.3
+
 
 def annotate(
-    pixels: np.ndarray, detections: Detections, classes: Sequence[str], min_score: float, mask: np.ndarray | None = None
+    pixels: np.ndarray,
+    detections: Detections,
+    class_names: Sequence[str],
+    min_score: float,
+    mask: np.ndarray | None = None,
 ) -> np.ndarray:
     """A BGR copy of RGB `pixels` with boxes and names. Where the `mask`, of any size, is false, it is darkened."""
     canvas = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
@@ -25,7 +31,7 @@ def annotate(
             left, top, right, bottom = map(round, box)
             colour = [255 * part for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.75, 1)]
             cv2.rectangle(canvas, (left, top), (right, bottom), colour, weight)
-            place, text = (left, max(top - 3, 9 * weight)), f"{classes[label]} {score:.2f}"
+            place, text = (left, max(top - 3, 9 * weight)), f"{class_names[label]} {score:.2f}"
             cv2.putText(canvas, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.35 * weight, colour, weight, cv2.LINE_AA)
     return canvas
 

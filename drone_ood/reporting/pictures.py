@@ -8,11 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from drone_ood.inference.placement import spread
+from drone_ood.inference.placement import upsample_mask
+from drone_ood.reporting.annotated import SHOWN_SCORE
 from drone_ood.reporting.plots import add_legend
 from drone_ood.structures import Detections
-
-SHOWN_SCORE = 0.3
 
 
 def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
@@ -23,14 +22,14 @@ def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
 
 def draw_detections(
     images: Sequence[tuple[str, np.ndarray, Detections]],
-    classes: Sequence[str],
+    class_names: Sequence[str],
     caption: str = f"Score of {SHOWN_SCORE} or more",
 ) -> Figure:
     """A grid of named images with their confident detections, coloured by class."""
     columns = min(len(images), 2)
     rows = -(-len(images) // columns)
     figure = Figure((7 * columns, 5 * rows + 0.6), layout="constrained")
-    colours = colormaps["tab10" if len(classes) <= 10 else "tab20"]
+    colours = colormaps["tab10" if len(class_names) <= 10 else "tab20"]
     shown = set()
     for at, (name, pixels, detections) in enumerate(images, 1):
         axes = figure.add_subplot(rows, columns, at)
@@ -44,7 +43,7 @@ def draw_detections(
     add_legend(
         figure,
         handles,
-        [classes[label] for label in sorted(shown)],
+        [class_names[label] for label in sorted(shown)],
         loc="outside lower center",
         ncols=10,
         title=caption,
@@ -59,7 +58,7 @@ def draw_masks(pixels: np.ndarray, masks: dict[str, list[np.ndarray]], strides: 
     grid = figure.subplots(len(masks), len(strides), squeeze=False)
     for row, (branch, levels) in zip(grid, masks.items(), strict=True):
         for axes, mask, stride in zip(row, levels, strides, strict=True):
-            cover = spread(mask, stride)[:height, :width, None]
+            cover = upsample_mask(mask, stride)[:height, :width, None]
             lit = np.where(cover, pixels * 0.7 + np.array([76, 70, 0]), pixels * 0.4).astype(np.uint8)
             _show(axes, lit, f"{branch}, stride {stride}: {mask.mean():.1%} active")
     return figure

@@ -53,7 +53,7 @@ def plot_losses(history: Mapping[str, Series]) -> Figure:
 
 
 def plot_active(history: Mapping[str, Series]) -> Figure:
-    """For each level, each branch's active share in training beside its target."""
+    """For each level, each branch's active ratio in training beside its target."""
     levels = sorted(name.split("/")[0] for name in history if name.startswith("mask_") and name.endswith("/target"))
     figure = Figure((3.2 * len(levels), 3.2), layout="constrained")
     for axes, level in zip(figure.subplots(1, len(levels), sharey=True, squeeze=False)[0], levels, strict=True):
@@ -61,7 +61,7 @@ def plot_active(history: Mapping[str, Series]) -> Figure:
             if name.startswith(f"{level}/"):
                 axes.plot(*series, "k--" if name.endswith("/target") else ".-", label=name.split("/")[1])
         axes.set(title=level.removeprefix("mask_"), xlabel="step")
-    figure.axes[0].set_ylabel("active share")
+    figure.axes[0].set_ylabel("active ratio")
     figure.axes[0].legend()
     return figure
 

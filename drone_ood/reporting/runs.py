@@ -1,27 +1,32 @@
 """Gathering the jobs of a sweep into one table, with a row for each setting and statistics over seeds."""
 
-import json
 import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from drone_ood.errors import InputError
+from drone_ood.settings import flatten
 
-STATUS_FILE = "status.json"
-COST_FILE = "cost.json"
-
-_CHOICES = ("data", "detector", "backbone", "neck", "head", "mask", "ood", "shift", "task")
+_CHOICES = ("data", "detector", "backbone", "neck", "head", "mask", "assigner", "ood", "shift", "task")
 
 
 @dataclass(frozen=True)
-class Run:
+class Job:
     """One job's flat settings and results. `problem` says why it has none."""
 
     settings: dict[str, str]
     values: dict[str, float]
     problem: str | None
+
+    @staticmethod
+    def of(status: Mapping[str, Any], values: dict[str, float]) -> "Job":
+        """From a status file's content. A section's name stands under the section's own key."""
+        settings = {key.removesuffix(".name"): _text(value) for key, value in flatten(status["settings"]).items()}
+        return Job(settings, values, None if status["state"] == "finished" else status["state"])
+
+
+def _text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Row:
     """The jobs that differ only in their seed."""
 
     settings: dict[str, str]
-    runs: list[Run]
+    runs: list[Job]
 
     def statistic(self, name: str) -> tuple[float, float | None] | None:
         """The mean over finished jobs, and the sample standard deviation if there are several."""
@@ -46,46 +51,7 @@ class Row:
         return "; ".join(finished + [f"{problems.count(problem)} {problem}" for problem in dict.fromkeys(problems)])
 
 
-def read_runs(folder: Path) -> list[Run]:
-    """Every job under `folder`, in the order of their numbers."""
-    runs = []
-    for path in sorted(folder.rglob(STATUS_FILE), key=lambda path: [(len(part), part) for part in path.parts]):
-        try:
-            status = _read(path)
-            settings, state = _flatten(status["settings"]), status["state"]
-            if state == "finished":
-                runs.append(
-                    Run(settings, _read(path.with_name("metrics.json")) | _read(path.with_name(COST_FILE)), None)
-                )
-            elif state != "duplicate":
-                runs.append(Run(settings, {}, state))
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{path} is not a job's status file.") from error
-    if not runs:
-        raise InputError(f"{folder} holds no runs. Give the run_dir of a sweep, or a folder of runs.")
-    return runs
-
-
-def _read(path: Path) -> Any:
-    try:
-        return json.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
-
-
-def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            flat |= _flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix[:-1] if key == "name" else prefix + key] = (
-                ",".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value)
-            )
-    return flat
-
-
-def shifts_as_columns(runs: list[Run]) -> list[Run]:
+def shifts_as_columns(runs: list[Job]) -> list[Job]:
     """If the runs are under several shifts, turn the shift from a row into columns, as NAS-DO's tables have it.
 
     Both columns of a shift score the same target images: `iid` after training on their domains, and `ood` without.
@@ -98,16 +64,16 @@ def shifts_as_columns(runs: list[Run]) -> list[Run]:
         column = shift if shift.endswith("_iid") else f"{shift}_ood"
         values = {name: value for name, value in run.values.items() if "/" not in name or name.startswith("mask/")}
         values |= {column + name[3:]: value for name, value in run.values.items() if name.startswith("ood/")}
-        paired.append(Run(run.settings | {"shift": ""}, values, run.problem))
+        paired.append(Job(run.settings | {"shift": ""}, values, run.problem))
     return paired
 
 
-def group_rows(runs: list[Run]) -> list[Row]:
+def group_rows(runs: list[Job]) -> list[Row]:
     """Group by the settings that differ, leaving out those that merely follow from a choice such as `detector`."""
     keys = list(dict.fromkeys(key for run in runs for key in run.settings if key != "seed"))
     choices = [key for key in _CHOICES if key in keys and not _follows(runs, key, [])]
     shown = choices + [key for key in keys if key not in _CHOICES and not _follows(runs, key, _causes(key, choices))]
-    groups: dict[tuple[tuple[str, str | None], ...], list[Run]] = {}
+    groups: dict[tuple[tuple[str, str | None], ...], list[Job]] = {}
     for run in runs:
         groups.setdefault(tuple((key, run.settings.get(key)) for key in keys), []).append(run)
     return [Row({key: group[0].settings.get(key, "") for key in shown}, group) for group in groups.values()]
@@ -118,7 +84,7 @@ def _causes(key: str, choices: list[str]) -> list[str]:
     return [choice for choice in choices if choice in (key.split(".")[0], "data", "detector")]
 
 
-def _follows(runs: Iterable[Run], key: str, given: list[str]) -> bool:
+def _follows(runs: Iterable[Job], key: str, given: list[str]) -> bool:
     """Whether runs that agree on the `given` keys agree on `key` too, wherever they have it."""
     seen: dict[tuple[str | None, ...], str] = {}
     return all(

@@ -28,14 +28,14 @@ def print_scores(scores: Mapping[str, float]) -> None:
         return
     rows = protocols + [prefix for prefix in prefixes if prefix.endswith(f"/{protocols[0]}")]
     columns = [name for name in _HEADLINE if any(f"{row}/{name}" in scores for row in protocols)]
-    shares = [name for name in ("active", "recall") if f"mask/{name}" in scores]
+    ratios = [name for name in ("active", "recall") if f"mask/{name}" in scores]
 
-    def share(row: str, name: str) -> str | None:
+    def percentage(row: str, name: str) -> str | None:
         value = scores.get(f"{row.rpartition('/')[0]}/mask/{name}".lstrip("/"))
         return None if value is None else f"{value:.1%}"
 
     cells = (
-        [row, *(scores.get(f"{row}/{name}") for name in columns), *(share(row, name) for name in shares)]
+        [row, *(scores.get(f"{row}/{name}") for name in columns), *(percentage(row, name) for name in ratios)]
         for row in rows
     )
-    print_table(["", *(name.replace("AP_", "") for name in columns), *shares], cells)
+    print_table(["", *(name.replace("AP_", "") for name in columns), *ratios], cells)

@@ -45,7 +45,7 @@ class Support:
         """`[n, 9 * channels]` neighbourhoods of some of the active rows, from a layer's `active` and `ring` values."""
         return Patches(self._near[torch.searchsorted(self.active, rows)]).gather(torch.cat([active, ring]))
 
-    def spread(self, patches: Tensor) -> Tensor:
+    def scatter_sum(self, patches: Tensor) -> Tensor:
         """The transpose of gathering: sum `[active * 9, channels]` onto the rows that they were read from."""
         return F.embedding_bag(self._readers, patches, self._first_readers, mode="sum")
 
@@ -71,7 +71,7 @@ class _SparseBackward(torch.autograd.Function):
         weight, active, ring = ctx.saved_tensors
         support, width = ctx.support, weight.shape[1]
         weight_grad = grad.T @ support.patches.gather(torch.cat([active, ring]))
-        input_grad = support.spread(linear(grad, tap_matrix(weight).to(grad.dtype).T).view(-1, width))
+        input_grad = support.scatter_sum(linear(grad, tap_matrix(weight).to(grad.dtype).T).view(-1, width))
         bias_grad = grad.sum(0, dtype=weight.dtype)
         return (
             None,

@@ -30,7 +30,7 @@ class ActiveRows(Protocol):
 
 
 def break_even(width: int, device: torch.device) -> float:
-    """The active share above which convolving every row is faster than gathering.
+    """The active ratio above which convolving every row is faster than gathering.
 
     Gathering costs in proportion to the width and multiplying to its square, so wide layers stay sparse for longer.
     The kernels gather as they multiply and launch once for all levels, so there narrow layers never reach it.

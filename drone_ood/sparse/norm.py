@@ -65,9 +65,9 @@ def weighted_moments(x: Tensor, weights: Tensor, groups: int) -> tuple[Tensor, T
     with torch.autocast(x.device.type, enabled=False):
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         weights = weights.to(x.dtype)
-        shares = weights / weights.sum(1, keepdim=True).clamp(min=1)
-        mean = _group_mean(shares @ x, groups)
-        return mean, _group_mean(shares @ (x - weights.T @ mean).square(), groups)
+        fractions = weights / weights.sum(1, keepdim=True).clamp(min=1)
+        mean = _group_mean(fractions @ x, groups)
+        return mean, _group_mean(fractions @ (x - weights.T @ mean).square(), groups)
 
 
 def group_norm_relu_(x: Tensor, layout: Layout, norm: nn.GroupNorm) -> Tensor:

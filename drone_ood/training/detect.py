@@ -13,82 +13,80 @@ from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from drone_ood.data.module import DetectionData
-from drone_ood.errors import InputError, choose, construct, require_number
-from drone_ood.inference import checkpoint
-from drone_ood.inference.predictor import Predictor
+from drone_ood.errors import InputError
+from drone_ood.inference.artifact import ENTRY, Metadata
+from drone_ood.inference.runtimes.pytorch import TorchPredictor
 from drone_ood.metrics.base import Scores
 from drone_ood.metrics.scoreboard import Scoreboard
-from drone_ood.models.build import Settings
-from drone_ood.models.detectors.base import Detector
-from drone_ood.ood import ERM, METHODS, FeatOrth
+from drone_ood.models.detectors.base import Detector, TrainOutput
+from drone_ood.ood import ERM, LOSSES, METHODS
 from drone_ood.ood.base import Step
+from drone_ood.settings import FitConfig, LossConfig, Part, plain
 from drone_ood.structures import Batch
-from drone_ood.training.optimizers import build_optimizer, rate_factor
+from drone_ood.training.optimizers import OPTIMIZERS, lr_factor
+from drone_ood.training.progress import time_budget
 from drone_ood.training.step_log import StepLog
 
 
-def build_method(model: Detector, data: DetectionData, settings: Settings) -> ERM:
+def build_method(ood: Part, loss: LossConfig, model: Detector, data: DetectionData) -> ERM:
     """The method that `ood` names. A no-shift twin with a single domain has nothing to compare, and uses ERM."""
-    kind, domains = choose(METHODS, settings["ood"]["name"], "ood"), len(data.domains)
-    if kind.compares_domains and domains < 2:
-        if settings["shift"]["name"].endswith("_iid"):
-            return ERM(model, domains)
-        raise InputError(
-            f"ood={settings['ood']['name']} needs two or more training domains. See shift and data.domains."
-        )
-    weights = {name: settings["loss"][name] for name in ("lambda_ctx", "lambda_p")} if kind is FeatOrth else {}
-    return construct(kind, "ood", settings["ood"], model, domains, **weights)
+    if not METHODS[ood.name].compares_domains or len(data.domains) > 1:
+        return ood.build(METHODS, model, len(data.domains), **loss.weights("lambda_ctx", "lambda_p"))
+    if not data.splits.shift_config.name.endswith("_iid"):
+        raise InputError(f"ood={ood.name} needs two or more training domains. See shift and data.domains.")
+    return ERM(model, 1)
 
 
 class DetectionTask(LightningModule):
-    """Validation runs a fresh `Predictor`, so its scores are those that the saved checkpoint gives."""
+    """Validation runs a fresh predictor, so its scores are those that the saved checkpoint gives."""
 
     keeps_latest = False
     """Whether the latest checkpoint counts as the best, whatever its score."""
 
-    def __init__(self, model: Detector, data: DetectionData, settings: Settings) -> None:
+    def __init__(self, model: Detector, data: DetectionData, config: FitConfig, metadata: Metadata) -> None:
         super().__init__()
-        self.model, self.settings, self.classes = model, settings, data.source.classes
-        self.method = build_method(model, data, settings)
-        self.decay = require_number(settings["average"], "average", 0, 1)
-        rate = require_number(settings["backbone_rate"], "backbone_rate")
-        self.backbone_rate = rate if settings["backbone"].get("pretrained") else 1.0
-        self.average = copy.deepcopy(model).requires_grad_(False) if self.decay else None
+        self.model, self.config, self.metadata, self.data_config = model, config, metadata, data.config
+        self.method = build_method(config.ood, config.loss, model, data)
+        self.average = copy.deepcopy(model).requires_grad_(False) if config.average else None
+        self.extra_loss = LOSSES[config.loss.name](model, **config.loss.options) if config.loss.name else None
         subsets, self.prefix = ({}, "val/") if data.scores_apart else (data.splits.subsets, "")
-        self.scoreboard = Scoreboard(data.source.protocols, data.val_records or [], self.classes, subsets)
+        self.scoreboard = Scoreboard(data.source.protocols, data.val_records or [], metadata.class_names, subsets)
         self.scores: Scores | None = None
         """The result of the last validation."""
         self.recorded = Scores({}, {})
         """The scores that go with a checkpoint saved for use."""
         self.steps = StepLog(data.train_records)
-        self._predictor: Predictor | None = None
+        self._predictor: TorchPredictor | None = None
 
     def trained_parameters(self) -> list[nn.Parameter]:
         """What the optimizer updates."""
         return list(self.parameters())
 
     def on_fit_start(self) -> None:
-        if self.settings["compile"]:  # the head's shapes depend on its masks, so it gains nothing
+        if self.config.compile:  # the head's shapes depend on its masks, so it gains nothing
             self.model.backbone.compile()
             self.model.neck.compile()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        # A GPU has a fast optimizer anyway. The fused SGD cannot take parameters that join in after its first step.
-        fused = self.device.type == "cpu" and self.settings["optimizer"]["name"] != "sgd"
         trained, backbone = self.trained_parameters(), set(self.model.backbone.parameters())
-        groups = [p for p in trained if p not in backbone], [p for p in trained if p in backbone]
-        optimizer = build_optimizer(groups, self.settings["optimizer"], fused)
-        self.rate_factor = rate_factor(self.settings["schedule"], self.trainer.estimated_stepping_batches)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, self.rate_factor)
+        groups = [{"params": [p for p in trained if p.requires_grad and (p in backbone) == is_in]} for is_in in (0, 1)]
+        optimizer = self.config.optimizer.build(OPTIMIZERS, groups, self.device.type == "cpu")
+        self._total_steps = self.trainer.estimated_stepping_batches
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.lr_factor(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def lr_factor(self, step: int) -> float:
+        """The schedule's factor. Under `max_time`, every rank follows the first one's clock."""
+        used, left = time_budget(self.trainer)
+        time_used = self.trainer.strategy.broadcast(used / (used + left)) if left < math.inf and step else 0.0
+        return lr_factor(self.config.schedule, step, self._total_steps, time_used)
 
     def on_train_start(self) -> None:
         # A checkpoint brings back its own rates, but a resumed run is to use the present settings.
-        options, schedule = self.settings["optimizer"], cast("Any", self.lr_schedulers())
-        schedule.base_lrs = [options["lr"], options["lr"] * self.backbone_rate]
+        options, schedule = self.config.optimizer.options, cast("Any", self.lr_schedulers())
+        schedule.base_lrs = [options["lr"], options["lr"] * self.config.backbone_rate]
         for group, rate in zip(self.trainer.optimizers[0].param_groups, schedule.base_lrs, strict=True):
-            group.update({key: options[key] for key in options.keys() - {"name"}})
-            group["lr"] = rate * self.rate_factor(schedule.last_epoch)
+            group.update(options, lr=rate * self.lr_factor(schedule.last_epoch))
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
@@ -100,31 +98,40 @@ class DetectionTask(LightningModule):
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         # Seeding each step by its place makes a resumed run draw what an unbroken one would.
-        place = [self.settings["seed"], self.global_rank, self.current_epoch, index]
+        place = [self.config.seed, self.global_rank, self.current_epoch, index]
         torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
         result: Step = self.method(self.model, batch, self.global_step)
-        total = torch.stack(list(result.losses.terms.values())).sum()
-        values = {"loss/total": total} | {f"loss/{name}": term for name, term in result.losses.terms.items()}
-        if result.losses.shares is not None:
-            branches = [*(branch.name for branch in self.model.head.branches), "target"]
-            names = [
-                f"mask_P{round(math.log2(stride))}/{branch}" for branch in branches for stride in self.model.strides
-            ]
-            values |= dict(zip(names, result.losses.shares.detach().flatten(), strict=True))
-        self.steps.add(values | result.watched, batch.ids)
+        losses, outputs = result.losses, result.outputs
+        if self.extra_loss:
+            extras = [self.extra_loss(output) for output in outputs]
+            losses = losses | {name: torch.stack([own[name] for own in extras]).mean() for name in extras[0]}
+        total = torch.stack(list(losses.values())).sum()
+        values = {"loss/total": total} | {f"loss/{name}": term for name, term in losses.items()}
+        self.steps.add(values | self._active_ratios(outputs) | result.logged, batch.ids)
         return total
+
+    def _active_ratios(self, outputs: list[TrainOutput]) -> dict[str, Tensor]:
+        """The ratio of each level that each branch computed, and their target."""
+        tables = [
+            torch.cat([output.priors.layout.level_means(output.head.masks), output.head.target[None]])
+            for output in outputs
+            if output.head.masks is not None and output.head.target is not None
+        ]
+        branches = [*(branch.name for branch in self.model.head.branches), "target"]
+        names = [f"mask_P{round(math.log2(stride))}/{branch}" for branch in branches for stride in self.model.strides]
+        return dict(zip(names, torch.stack(tables).mean(0).flatten(), strict=True)) if tables else {}
 
     def optimizer_step(self, *arguments: Any, **named: Any) -> None:
         super().optimizer_step(*arguments, **named)
         if self.average is not None:
             # The decay warms up, so the average is never stuck near the initial weights.
-            decay = min(self.decay, (1 + self.global_step) / (10 + self.global_step))
+            decay = min(self.config.average, (1 + self.global_step) / (10 + self.global_step))
             pairs = zip(self.average.state_dict().values(), self.model.state_dict().values(), strict=True)
             averaged, live = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
             get_ema_multi_avg_fn(decay)(averaged, live, None)
 
     def on_train_batch_end(self, *_: Any) -> None:
-        if len(self.steps) >= self.settings["trainer"]["log_every_n_steps"]:
+        if len(self.steps) >= self.config.trainer.log_every_n_steps:
             self.log_steps()
 
     def log_steps(self) -> None:
@@ -134,7 +141,8 @@ class DetectionTask(LightningModule):
             self.trainer.progress_bar_metrics["loss"] = means["loss/total"]
 
     def publish(self, values: dict[str, float]) -> None:
-        """Send values to every logger."""
+        """Send values to every logger, and to callbacks that monitor one."""
+        self.trainer.callback_metrics.update({name: torch.tensor(float(value)) for name, value in values.items()})
         for logger in self.loggers:
             logger.log_metrics(values | {"epoch": self.current_epoch}, self.global_step)
 
@@ -142,14 +150,19 @@ class DetectionTask(LightningModule):
         """Whatever must happen between an epoch's last step and its checkpoint."""
         self.log_steps()
         for model in filter(None, (self.model, self.average)):
-            self.method.settle(model)
+            self.method.finalize(model)
+
+    def _scored_model(self) -> Detector:
+        model = copy.deepcopy(self.average or self.model)
+        self.method.finalize(model)
+        return model
 
     def validation_step(self, batch: Batch) -> None:
         if self._predictor is None:  # made here, once the ranks have shared their buffers
             self.log_steps()
-            model = copy.deepcopy(self.average or self.model)
-            self.method.settle(model)
-            self._predictor = Predictor.of(model, self.settings, self.device)
+            self._predictor = TorchPredictor.of(
+                self._scored_model(), self.data_config, self.config.trainer, self.device
+            )
         for result in self._predictor.for_scoring(batch):
             self.scoreboard.update(*result)
 
@@ -165,10 +178,8 @@ class DetectionTask(LightningModule):
         return {self.prefix + name: value for name, value in scores.values.items()}
 
     def on_save_checkpoint(self, content: dict[str, Any]) -> None:
-        content[checkpoint.ENTRY] = checkpoint.describe(self.settings, self.classes)
+        content[ENTRY] = plain(self.metadata)
         if "optimizer_states" not in content:  # it is for use, not for resuming, so it holds just the scored weights
-            model = copy.deepcopy(self.average or self.model)
-            self.method.settle(model)
-            content["state_dict"] = model.state_dict(prefix="model.")
+            content["state_dict"] = self._scored_model().state_dict(prefix="model.")
             curves = {name: curve.tolist() for name, curve in self.recorded.curves.items()}
             content |= {"scores": self.recorded.values, "curves": curves}

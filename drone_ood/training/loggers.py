@@ -12,11 +12,9 @@ from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 from PIL import Image
 from requests.utils import get_netrc_auth
 
-from drone_ood.errors import choose
 from drone_ood.files import replacing
+from drone_ood.settings import LoggerConfig
 from drone_ood.training.history import HistoryLogger
-
-Settings = Mapping[str, Any]
 
 
 def wandb_mode() -> Any:
@@ -28,43 +26,38 @@ def wandb_mode() -> Any:
     return asked if keys or get_netrc_auth(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")) else "offline"
 
 
-def _wandb(folder: Path, settings: Settings) -> list[Logger]:
+def _wandb(config: LoggerConfig, folder: Path, settings: Mapping[str, Any]) -> Logger:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb
 
-    options = settings["logger"]
-    place = {key: options[key] for key in ("project", "entity", "group")}
+    place: dict[str, Any] = {"project": config.project, "entity": config.entity, "group": config.group}
     # The id stays in the folder, so a resumed run continues the same W&B run.
     if not (id_file := folder / "wandb" / "run-id").exists():
         with replacing(id_file) as partial:
             partial.write_text(secrets.token_hex(6))
     place |= {"id": id_file.read_text(), "resume": "allow" if wandb_mode() == "online" else None}
-    run = wandb.init(dir=folder, name=options["run_name"], mode=wandb_mode(), config=dict(settings), **place)
-    return [WandbLogger(experiment=run)]
-
-
-def _tensorboard(folder: Path, settings: Settings) -> list[Logger]:
-    return [TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False)]
-
-
-LOGGERS = {"wandb": _wandb, "tensorboard": _tensorboard, "csv": lambda folder, settings: []}
+    run = wandb.init(dir=folder, name=config.run_name, mode=wandb_mode(), config=dict(settings), **place)
+    return WandbLogger(experiment=run)
 
 
 @contextmanager
 def open_loggers(
-    folder: Path, settings: Settings, sweep: str | None, label: str, last_step: int, is_first_rank: bool
+    config: LoggerConfig, folder: Path, history: HistoryLogger | None, settings: Mapping[str, Any]
 ) -> Iterator[list[Logger]]:
-    """The run's loggers. W&B groups by `sweep`, names the run `label`, and closes it with the job's true exit code."""
-    if not is_first_rank:
+    """The run's loggers. W&B is shown the run's `settings`, and is closed with the job's true exit code.
+
+    Only the first rank has a `history`, and the others log nothing.
+    """
+    if history is None:
         yield []
         return
-    defaults = {"group": sweep, "run_name": label or None}
-    options = settings["logger"] | {key: settings["logger"].get(key) or value for key, value in defaults.items()}
-    chosen = choose(LOGGERS, options["name"], "logger")(folder, {**settings, "logger": options})
+    chosen: list[Logger] = [_wandb(config, folder, settings)] if config.name == "wandb" else []
+    if config.name == "tensorboard":
+        chosen = [TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False)]
     exit_code = 1
     try:
-        yield [HistoryLogger(folder / "metrics.csv", last_step), *chosen]
+        yield [history, *chosen]
         exit_code = 0
     finally:
         for logger in chosen:

@@ -1,49 +1,66 @@
-"""The optimizer and its learning-rate schedule."""
+"""The optimizers and their learning-rate schedules."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
 
-from drone_ood.errors import choose, construct, require_count, require_number
-
-OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}
+from drone_ood.settings import Count, Natural, NonNegative, Part, Ratio
 
 _WARMUP_START = 0.001
 
 
-def build_optimizer(
-    groups: Iterable[Iterable[nn.Parameter]], settings: Mapping[str, Any], fused: bool = False
+def _sgd(
+    groups: Any,
+    on_cpu: bool,
+    lr: NonNegative = 0.01,
+    momentum: Ratio = 0.9,
+    weight_decay: NonNegative = 1e-4,
+    dampening: Ratio = 0.0,
+    nesterov: bool = False,
 ) -> torch.optim.Optimizer:
-    """The named optimizer, over those parameters of each group that are not frozen."""
-    for key in settings.keys() & {"lr", "momentum", "weight_decay"}:
-        require_number(settings[key], f"optimizer.{key}")
-    kind = choose(OPTIMIZERS, settings["name"], "optimizer.name")
-    trained = [{"params": [parameter for parameter in group if parameter.requires_grad]} for group in groups]
-    return construct(kind, "optimizer", settings, trained, fused=fused or None)
+    # The fused SGD cannot take parameters that join in after its first step.
+    return torch.optim.SGD(groups, lr, momentum, dampening, weight_decay, nesterov)
 
 
-def _steps(progress: float, settings: Mapping[str, Any]) -> float:
-    return math.pow(0.1, sum(progress >= epoch / settings["of_epochs"] for epoch in settings["drops_after"]))
+def _adamw(
+    groups: Any,
+    on_cpu: bool,
+    lr: NonNegative = 1e-4,
+    weight_decay: NonNegative = 0.05,
+    betas: tuple[Ratio, Ratio] = (0.9, 0.999),
+    eps: NonNegative = 1e-8,
+    amsgrad: bool = False,
+) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(groups, lr, betas, eps, weight_decay, amsgrad, fused=on_cpu or None)  # a GPU's is fast
 
 
-def _cosine(progress: float, settings: Mapping[str, Any]) -> float:
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": _sgd, "adamw": _adamw}
+
+
+def _steps(
+    progress: float, warmup_steps: Natural = 500, drops_after: tuple[NonNegative, ...] = (11, 14), of_epochs: Count = 15
+) -> float:
+    """The rate drops tenfold after these fractions of the run, whatever its length."""
+    return math.pow(0.1, sum(progress >= epoch / of_epochs for epoch in drops_after))
+
+
+def _cosine(progress: float, warmup_steps: Natural = 200) -> float:
     return (1 + math.cos(math.pi * progress)) / 2
 
 
-SCHEDULES = {"steps": _steps, "cosine": _cosine}
+SCHEDULES: dict[str, Callable[..., float]] = {"steps": _steps, "cosine": _cosine}
 
 
-def rate_factor(settings: Mapping[str, Any], total_steps: float) -> Callable[[int], float]:
-    """The share of the learning rate at each step. It stretches with the run, and warm-up takes at most a quarter."""
-    decay = choose(SCHEDULES, settings["name"], "schedule.name")
+def lr_factor(schedule: Part, step: int, total_steps: float, time_used: float = 0.0) -> float:
+    """The factor on the learning rate. The run ends at `total_steps`, or when the fraction `time_used` reaches 1.
+
+    The schedule stretches with the run, and warm-up takes at most a quarter of it.
+    """
     total = total_steps if total_steps > 0 else math.inf
-    warmup = min(require_count(settings["warmup_steps"], "schedule.warmup_steps", 0), total / 4)
-
-    def factor(step: int) -> float:
-        ramp = _WARMUP_START + (1 - _WARMUP_START) * step / warmup if step < warmup else 1.0
-        return ramp * decay(min(step / total, 1.0), settings)
-
-    return factor
+    if step and time_used > 0:
+        total = min(total, step / time_used)
+    warmup = min(schedule.options["warmup_steps"], total / 4)
+    ramp = _WARMUP_START + (1 - _WARMUP_START) * step / warmup if step < warmup else 1.0
+    return ramp * schedule.build(SCHEDULES, min(step / total, 1.0))

@@ -1,18 +1,19 @@
 """A Lightning `Trainer` with this project's defaults."""
 
-import inspect
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import TQDMProgressBar
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 from drone_ood.devices import choose_device, training_precision
-from drone_ood.errors import InputError, require_count
-from drone_ood.training.recorder import AtomicCheckpointIO
+from drone_ood.errors import InputError
+from drone_ood.settings import TrainerConfig, plain
+from drone_ood.training.checkpointing import AtomicCheckpointIO
+from drone_ood.training.progress import ProgressBar
 
 # Lightning's advice that does not apply: workers and frozen norms are deliberate, and the run folder is ours.
 _EXPECTED_WARNINGS = (
@@ -26,38 +27,32 @@ _EXPECTED_WARNINGS = (
 )
 
 
-class _ProgressBar(TQDMProgressBar):
-    def get_metrics(self, trainer: Trainer, module: Any) -> dict[str, Any]:
-        return dict(trainer.progress_bar_metrics)
+_OURS = ("logger", "callbacks", "plugins", "enable_checkpointing", "use_distributed_sampler", "default_root_dir")
 
 
-def build_trainer(settings: Mapping[str, Any], loggers: list[Logger], callbacks: Sequence[Callback]) -> Trainer:
-    """`settings` are the `Trainer`'s own arguments, where `precision` may also be `auto`."""
-    for name in settings.keys() - inspect.signature(Trainer).parameters.keys():
-        raise InputError(f"trainer.{name} is not an argument of Lightning's Trainer.")
-    for name, minimum in {
-        "max_epochs": -1,
-        "max_steps": -1,
-        "accumulate_grad_batches": 1,
-        "log_every_n_steps": 1,
-    }.items():
-        require_count(settings[name], f"trainer.{name}", minimum)
-    if 0 in (settings["max_epochs"], settings["max_steps"], settings["limit_train_batches"]):
+def build_trainer(
+    config: TrainerConfig, folder: Path, callbacks: Sequence[Callback], resumed: dict[str, Any]
+) -> Trainer:
+    """A `Trainer` that writes under `folder`, and that resumes from the checkpoint entries `resumed` when told to."""
+    for name in config.options.keys() & _OURS:
+        raise InputError(f"trainer.{name} cannot be set. Use logger=, patience= or drone_ood.train(callbacks=).")
+    if 0 in (config.max_epochs, config.max_steps, config.limit_train_batches):
         raise InputError("trainer.max_epochs, max_steps and limit_train_batches leave nothing to train if they are 0.")
     for message in _EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", message)
-    device = choose_device(settings)
+    device = choose_device(config)
     arguments = {
-        "logger": loggers,
-        "callbacks": [*callbacks, *([_ProgressBar()] if settings["enable_progress_bar"] else [])],
-        "plugins": [AtomicCheckpointIO()],
-        "enable_checkpointing": False,
+        "logger": False,
+        "callbacks": [*callbacks, *([ProgressBar()] if config.enable_progress_bar else [])],
+        "plugins": [AtomicCheckpointIO(resumed)],
+        "enable_checkpointing": any(isinstance(callback, ModelCheckpoint) for callback in callbacks),
+        "default_root_dir": folder,
         "enable_model_summary": False,
         "use_distributed_sampler": False,
         "inference_mode": False,
-        **settings,
+        **plain(config),
         "accelerator": device.type,
-        "precision": training_precision(settings["precision"], device),
+        "precision": training_precision(config.precision, device),
     }
     try:
         return Trainer(**arguments)

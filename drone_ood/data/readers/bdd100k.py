@@ -34,7 +34,7 @@ _RELEASES = (
 class BDD100K(Source):
     """Images are found by name wherever they lie under `root`. A ride is the frames that share a name's prefix."""
 
-    classes = CLASSES
+    class_names = CLASSES
     splits = ("train", "val")
     protocols = ("bdd100k",)
     results = "bdd100k"

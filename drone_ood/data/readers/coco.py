@@ -73,7 +73,7 @@ class CocoFolder(Source):
         self._ids = {category.name: category.id for category in sorted(kept, key=lambda category: category.id)}
         if len(self._ids) != len(kept) or not kept or "" in self._ids:
             raise InputError(f"{self.files[self.splits[0]]}: there must be categories, each with a name of its own.")
-        self.classes = tuple(self._ids)
+        self.class_names = tuple(self._ids)
         self._by_name = defaultdict(list)
         for path in walk_files(self.root, IMAGE_SUFFIXES):
             self._by_name[os.path.basename(path).lower()].append(path)
@@ -82,13 +82,13 @@ class CocoFolder(Source):
     def class_ids(self) -> Sequence[int]:
         content = read_json(self.files.get("val") or self.files[self.splits[0]], _File)
         own = {category.name: category.id for category in content.categories}
-        return [own.get(name, -1 - label) for label, name in enumerate(self.classes)]
+        return [own.get(name, -1 - label) for label, name in enumerate(self.class_names)]
 
     def index(self, split: str, problems: Problems) -> Index:
         path = choose(self.files, split, "data.split")
         content = self._first if split == self.splits[0] else read_json(path, _File)
         names = {category.id: category.name for category in content.categories}
-        labels = {key: self.classes.index(name) for key, name in names.items() if name in self.classes}
+        labels = {key: self.class_names.index(name) for key, name in names.items() if name in self.class_names}
         rows: dict[str, list[tuple[float, ...]]] = {_key(image.id): [] for image in content.images}
         if len(rows) != len(content.images):
             problems.error(f"{path}: several images have the same id.")

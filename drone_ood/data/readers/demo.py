@@ -1,6 +1,6 @@
 """Generated aerial scenes: fields, a road, trees and a few small objects, by day, at dusk and at night."""
 
-from collections.abc import Mapping
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -8,14 +8,15 @@ import numpy as np
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.problems import Problems
 from drone_ood.data.source import Source
-from drone_ood.errors import InputError, choose, require_count, require_number
+from drone_ood.errors import InputError, choose
+from drone_ood.settings import Count, Ratio
 from drone_ood.structures import Record
 
 SCENE_SIZE = (320, 256)
 
 _SPLIT_SEEDS = {"train": 0, "val": 1}
 _LIGHTS = {"day": (1.0, 1.0, 1.0), "dusk": (0.85, 0.66, 0.55), "night": (0.36, 0.4, 0.52)}
-_EMPTY_SHARE = 0.08
+_EMPTY_RATIO = 0.08
 _OBJECTS = {  # length, breadth, body colour
     "car": (21, 13, (205, 45, 45)),
     "truck": (34, 16, (235, 235, 228)),
@@ -27,21 +28,21 @@ _OBJECTS = {  # length, breadth, body colour
 class DemoScenes(Source):
     """The same scenes on every run. `scenes` says how many each split has.
 
-    With a `bias`, colour no longer tells the classes apart, and in the train split the light does instead: that share
-    of objects are cars or boats by day, and trucks or tents otherwise.
+    With a `bias`, colour no longer tells the classes apart, and in the train split the light does instead: that
+    fraction of objects are cars or boats by day, and trucks or tents otherwise.
     """
 
-    classes = tuple(_OBJECTS)
+    class_names = tuple(_OBJECTS)
     splits = tuple(_SPLIT_SEEDS)
 
-    def __init__(self, scenes: Mapping[str, int], root: str | None = None, bias: float = 0.0) -> None:
+    def __init__(self, root: str | None, scenes: dict[Literal["train", "val"], Count], bias: Ratio = 0.0) -> None:
         if root is not None:
             raise InputError(f"data.root={root} was given for the demo scenes. Name its format too, as in data=yolo.")
-        self.scenes, self.bias = scenes, require_number(bias, "data.bias", 0, 1)
+        self.scenes, self.bias = {str(split): count for split, count in scenes.items()}, bias
 
     def index(self, split: str, problems: Problems) -> Index:
         seed, builder = choose(_SPLIT_SEEDS, split, "data.split"), IndexBuilder()
-        for at in range(require_count(self.scenes[split], f"data.scenes.{split}")):
+        for at in range(self.scenes.get(split, 0)):
             scene = draw_scene(
                 f"{split}_{at:04d}",
                 np.random.default_rng([seed, at]),
@@ -66,11 +67,11 @@ def draw_scene(
     domain = list(_LIGHTS)[random.choice(len(_LIGHTS), p=(0.5, 0.25, 0.25))]
     pixels = _ground(random, size, area)
     boxes, labels = np.zeros((0, 4), np.float32), []
-    for _ in range(0 if random.random() < _EMPTY_SHARE else area * random.integers(4, 13)):
+    for _ in range(0 if random.random() < _EMPTY_RATIO else area * random.integers(4, 13)):
         label = int(random.integers(len(_OBJECTS)))
         if random.random() < bias:
             label = label // 2 * 2 + (domain != "day")
-        sprite = _sprite(random, DemoScenes.classes[label], colour_coded)
+        sprite = _sprite(random, DemoScenes.class_names[label], colour_coded)
         extent = np.array(sprite.shape[1::-1])
         corner = random.integers(0, np.maximum(size - extent, 1))
         box = np.concatenate([corner, corner + extent])

@@ -15,8 +15,9 @@ from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.problems import Problems
 from drone_ood.data.source import Source, existing_root
-from drone_ood.errors import InputError, choose, require_count
+from drone_ood.errors import InputError, choose
 from drone_ood.files import read_numbers, walk_files
+from drone_ood.settings import Count
 from drone_ood.structures import ANY_CLASS
 
 _LAYOUT = (
@@ -35,13 +36,13 @@ _FLAGS = {
 class UAVDT(Source):
     """The official 30 training and 20 test sequences. Training takes every `frame_stride`th frame."""
 
-    classes = ("car", "truck", "bus")
+    class_names = ("car", "truck", "bus")
     splits = ("train", "test")
     protocols = ("coco", "uavdt")
     results = "uavdt"
 
-    def __init__(self, root: str | Path | None, frame_stride: int = 1) -> None:
-        self.root, self.frame_stride = existing_root(root, _LAYOUT), require_count(frame_stride, "data.frame_stride")
+    def __init__(self, root: str | Path | None, frame_stride: Count = 1) -> None:
+        self.root, self.frame_stride = existing_root(root, _LAYOUT), frame_stride
         self.texts: dict[tuple[str, str], Path] = {}
         self.frames: dict[str, dict[int, str]] = defaultdict(dict)
         for path in walk_files(self.root, (".txt", *IMAGE_SUFFIXES)):
@@ -80,18 +81,18 @@ class UAVDT(Source):
             builder.add(f"{sequence}/img{frame:06d}", images.get(frame, ""), size, own, sequence, attributes, frame)
 
     def _rows(self, sequence: str, kind: str) -> np.ndarray:
-        """Frame, box, label and whether it is learnt."""
+        """Frame, box, label and whether it is ground truth rather than an ignored region."""
         if (sequence, kind) not in self.texts:
             raise InputError(f"data.root={self.root} has no GT/{sequence}_{kind}.txt. {_LAYOUT}")
         table = read_numbers(self.texts[sequence, kind], 9)
-        values, learnt = table.values, kind == "gt_whole"
+        values, is_gt = table.values, kind == "gt_whole"
         table.refuse(
             (values[:, 0] < 1) | (values[:, 0] > _LONGEST_SEQUENCE), f"the frame must be 1 to {_LONGEST_SEQUENCE}"
         )
         table.refuse(values[:, 4:6].min(1) < 0, "the width or height is negative")
-        table.refuse(~np.isin(values[:, 8], (1, 2, 3)) & learnt, "the class must be 1, 2 or 3")
-        labels = values[:, 8] - 1 if learnt else np.full(len(values), ANY_CLASS)
-        return np.column_stack([values[:, 0], to_xyxy(values[:, 2:6]), labels, np.full(len(values), learnt)])
+        table.refuse(~np.isin(values[:, 8], (1, 2, 3)) & is_gt, "the class must be 1, 2 or 3")
+        labels = values[:, 8] - 1 if is_gt else np.full(len(values), ANY_CLASS)
+        return np.column_stack([values[:, 0], to_xyxy(values[:, 2:6]), labels, np.full(len(values), is_gt)])
 
 
 def _attributes(path: Path) -> dict[str, str]:

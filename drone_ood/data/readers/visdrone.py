@@ -22,12 +22,13 @@ from drone_ood.structures import ANY_CLASS, NO_CLASS
 _FOLDERS = {split: f"VisDrone2019-DET-{split}" for split in ("train", "val", "test-dev", "test-challenge")}
 _LABELS = np.array([ANY_CLASS, *range(10), NO_CLASS])
 _SEARCH_DEPTH = 3
+_URL = "https://github.com/ultralytics/assets/releases/download/v0.0.0"
 
 
 class VisDrone(Source):
     """The splits under `root`. With no root, each is downloaded from `url` when it is first read."""
 
-    classes = (
+    class_names = (
         "pedestrian",
         "people",
         "bicycle",
@@ -43,7 +44,7 @@ class VisDrone(Source):
     protocols = ("visdrone", "coco")
     results = "visdrone"
 
-    def __init__(self, root: str | Path | None, url: str = "") -> None:
+    def __init__(self, root: str | Path | None, url: str = _URL) -> None:
         self.root, self.url = None if root is None else Path(root), url
 
     def index(self, split: str, problems: Problems) -> Index:

@@ -32,7 +32,7 @@ class YoloFolder(Source):
         given = existing_root(root, _LAYOUT)
         self.root = given if given.is_dir() else given.parent
         path, description = _describe(given)
-        self.classes = _class_names(path, description["names"])
+        self.class_names = _class_names(path, description["names"])
         self.keypoints = "kpt_shape" in description
         description["val"] = description.get("val") or description.get("valid") or description.get("validation")
         self.images = {
@@ -77,7 +77,7 @@ class YoloFolder(Source):
                     name,
                     image,
                     size,
-                    read_rows(label, size, len(self.classes), keypoints=self.keypoints) if label else [],
+                    read_rows(label, size, len(self.class_names), keypoints=self.keypoints) if label else [],
                 )
         if len(bare) == len(images):
             problems.error(f"{images[0]}: no image of the {split} split has a label file. {_LAYOUT}")
@@ -123,9 +123,9 @@ def _class_names(path: Path, names: Any) -> tuple[str, ...]:
         names = [names.get(str(at)) for at in range(len(names))]
     if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"{path}: names must be a list of classes, or a mapping from 0, 1, 2 and so on.")
-    if len(set(classes := tuple(map(class_name, names))) - {""}) != len(names):
+    if len(set(class_names := tuple(map(class_name, names))) - {""}) != len(names):
         raise InputError(f"{path}: each class needs a name of its own.")
-    return classes
+    return class_names
 
 
 def _listed(entries: Any) -> list[str]:

@@ -1,7 +1,7 @@
 """Writing a detector as one ONNX file, with its resizing, padding, NMS and class names inside.
 
 The file takes `image`, which is `[height, width, 3]` RGB bytes. It gives `boxes` in that image's pixels, `scores`,
-`labels`, the `active` share and the `overflow` of a fixed budget.
+`labels`, the `active` ratio and the `overflow` of a fixed budget.
 """
 
 import json
@@ -13,16 +13,17 @@ import onnx
 import torch
 from onnx import compose, parser
 
-from drone_ood.data.images import PADDING, Fit, padded
+from drone_ood.data.images import PADDING, Resize, padded
 from drone_ood.errors import InputError
 from drone_ood.files import replacing
-from drone_ood.inference.checkpoint import ENTRY, Checkpoint, describe
+from drone_ood.inference.artifact import ENTRY, Metadata
 from drone_ood.inference.export.network import TracedDetector
 from drone_ood.inference.fusion import fuse_backbone
 from drone_ood.models.backbones.features import Backbone
-from drone_ood.models.build import Settings
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.detectors.one_stage import OneStage
+from drone_ood.models.heads.masks import mask_policies
+from drone_ood.settings import plain
 from drone_ood.structures import SIZE_MULTIPLE
 
 _OPSET = 18
@@ -104,27 +105,19 @@ _FILLED = """
 """
 
 
-def write_onnx(
-    path: Path,
-    checkpoint: Checkpoint,
-    settings: Settings,
-    shape: tuple[int, int] | None = None,
-    budget: int | None = None,
-) -> None:
-    """Export for images of any size, or for one `shape` with a `budget` of active positions."""
-    model, fit = checkpoint.build(settings), Fit.of(settings["data"])
+def write_onnx(path: Path, model: Detector, metadata: Metadata, resize: Resize, budget: int | None = None) -> None:
+    """Export for images of any size, or for the metadata's one `shape` with a `budget` of active positions."""
+    names, shape = {part: metadata.settings[part]["name"] for part in ("detector", "head")}, metadata.shape
     if not isinstance(model, OneStage):
-        raise InputError(
-            f"detector={settings['detector']['name']} has two stages, and only one-stage detectors export."
-        )
-    if shape and settings["head"]["name"] == "querydet":
-        raise InputError("format=onnx_fixed takes head=ceasc or head=dense. Use format=onnx for QueryDet.")
-    network = _trace(model, None if shape is None else padded(fit.size(shape)), budget)
+        raise InputError(f"detector={names['detector']} has two stages, and only one-stage detectors export.")
+    if shape and model.head.is_sparse and not mask_policies(model):
+        raise InputError(f"head={names['head']} has no mask policy to hold to a budget. Use format=onnx.")
+    network = _trace(model, None if shape is None else padded(resize.size(shape)), budget)
     before = _BEFORE.format(
         shape='"height", "width"' if shape is None else f"{shape[1]}, {shape[0]}",
-        long=1e9 if fit.native else fit.long,
-        short=1e9 if fit.native else fit.short,
-        most=1 if fit.native else 1e9,
+        long=1e9 if resize.native else resize.long,
+        short=1e9 if resize.native else resize.short,
+        most=1 if resize.native else 1e9,
         multiple=SIZE_MULTIPLE,
         padding=", ".join(map(str, PADDING)),
     )
@@ -134,7 +127,7 @@ def write_onnx(
         limit=model.max_detections,
         iou=float(model.nms_iou),
         min_score=float(model.min_score),
-        apart=fit.long + SIZE_MULTIPLE,
+        apart=resize.long + SIZE_MULTIPLE,
         ending="rows = Identity(kept)" if shape is None else filled,
     )
     header = f'<ir_version: {network.ir_version}, opset_import: ["" : {_OPSET}]>'
@@ -144,9 +137,8 @@ def write_onnx(
     whole = compose.merge_models(
         whole, parser.parse_model(header + after), [("net/candidates", "found"), ("undo", "factors")]
     )
-    stored = {key: value for key, value in settings.items() if key in checkpoint.settings}
-    about = describe(stored, checkpoint.classes) | {"shape": shape}
-    onnx.helper.set_model_props(whole, {"classes": json.dumps(checkpoint.classes), ENTRY: json.dumps(about)})
+    properties = {"classes": metadata.class_names, ENTRY: plain(metadata)}
+    onnx.helper.set_model_props(whole, {key: json.dumps(value) for key, value in properties.items()})
     with replacing(path) as partial:
         partial.write_bytes(whole.SerializeToString())
 

@@ -1,16 +1,18 @@
-"""Backbones: any timm feature model, torchvision's ShuffleNets, which timm lacks, and NAS-DO's networks."""
+"""Backbones: any timm feature model, torchvision's ShuffleNets, which timm lacks, and registered networks."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import timm
 import torch
 import torchvision
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from drone_ood.errors import InputError, require_count
+from drone_ood.errors import InputError
+from drone_ood.settings import Natural
+
+BACKBONES: dict[str, Callable[..., nn.Module]] = {}
+"""Networks that give a list of feature maps, besides timm's and torchvision's."""
 
 _PROBE = 128, 192
 
@@ -20,7 +22,7 @@ class Backbone(nn.Module):
 
     With `pretrained` weights, batch-norm statistics stay fixed if `freeze_norm`, and nothing is trained up to and
     including the stage of stride `freeze_stride`. `download=False` builds it for weights stored elsewhere.
-    `cells` is the search space of a `supernet`, or the content of a `genotype`.
+    `options` are for an entry of `BACKBONES`.
     """
 
     mean: Tensor
@@ -30,17 +32,17 @@ class Backbone(nn.Module):
         self,
         name: str,
         strides: Sequence[int],
+        download: bool = True,
         *,
         pretrained: bool = False,
-        freeze_stride: int = 4,
+        freeze_stride: Natural = 4,
         freeze_norm: bool = True,
-        download: bool = True,
-        cells: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> None:
         super().__init__()
-        self.body = _create(str(name), pretrained and download) if cells is None else _searched(name, cells)
+        self.body = BACKBONES[name](**options) if name in BACKBONES else _create(name, pretrained and download)
         self.channels_last = getattr(self.body, "output_fmt", "NCHW") == "NHWC"
-        defaults = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
+        defaults = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}  # ImageNet's
         for statistic, default in defaults.items():
             values = getattr(self.body, "pretrained_cfg", {}).get(statistic, default)
             self.register_buffer(statistic, 255 * torch.tensor(values).view(3, 1, 1))
@@ -58,8 +60,8 @@ class Backbone(nn.Module):
         self.channels = [maps[index].shape[1] for index in self.picks]
 
         self.freeze_norm = pretrained and freeze_norm
-        limit = require_count(freeze_stride, "backbone.freeze_stride", 0) if pretrained else 0
-        if cells is None:
+        limit = freeze_stride if pretrained else 0
+        if not getattr(self.body, "is_searched", False):  # its choice of operations may change
             self._freeze(
                 [x for x, stride in zip(maps, available, strict=True) if stride <= limit], maps[self.picks[-1]]
             )
@@ -103,15 +105,9 @@ class _ShuffleNetStages(nn.ModuleList):
         return [x := stage(x) for stage in self]
 
 
-def _searched(name: str, cells: Mapping[str, Any]) -> nn.Module:
-    from drone_ood.nas import genotype, networks
-
-    if name == "supernet":
-        return networks.SuperNet(genotype.checked(cells, genotype.Space, "backbone.cells"))
-    return networks.SubNet(genotype.checked(cells, genotype.Genotype, "The genotype"))
-
-
 def _create(name: str, pretrained: bool) -> nn.Module:
+    import timm  # it takes a second to load, which commands without a model need not wait for
+
     shufflenets = torchvision.models.list_models(include="shufflenet*")
     # Only the libraries' own names pass: a hub address in a checkpoint must not make loading reach the network.
     if name not in shufflenets and (":" in name or not timm.is_model(name)):

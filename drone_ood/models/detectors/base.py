@@ -1,16 +1,19 @@
-"""What every detector shares: its three parts, ignored regions, and the way from candidates to detections."""
+"""What every detector shares: its parts, the training forward, and the way from candidates to detections."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from drone_ood.errors import InputError, require_count, require_number
-from drone_ood.models.detectors.classified import Observer
+from drone_ood.errors import InputError
+from drone_ood.models.assigners.base import BACKGROUND, UNDECIDED, Assigner, Priors
+from drone_ood.models.backbones.features import Backbone
+from drone_ood.models.detectors.anchors import Anchors
 from drone_ood.models.detectors.nms import suppress
 from drone_ood.models.heads.base import Branch, Head, HeadOutput
+from drone_ood.settings import Count, Ratio
 from drone_ood.sparse.layout import Layout
 from drone_ood.structures import SIZE_MULTIPLE, Targets
 
@@ -18,27 +21,47 @@ PRIOR_BIAS = -math.log(99)
 """The logit of a score of 0.01, at which class predictors start."""
 
 
-class Losses(NamedTuple):
-    """The result of a training step's forward pass."""
+class TrainOutput(NamedTuple):
+    """One training forward, which every loss reads."""
 
-    terms: dict[str, Tensor]
-    """Weighted terms, the head's own included. Their sum is the loss."""
-    shares: Tensor | None
-    """`[branches + 1, levels]`: the share of positions that each branch computed, then their target."""
-
-    def plus(self, **terms: Tensor) -> "Losses":
-        """With more terms."""
-        return self._replace(terms=self.terms | terms)
-
-    @staticmethod
-    def of(terms: dict[str, Tensor], output: HeadOutput, layout: Layout) -> "Losses":
-        """Join a detector's terms with what its head reported."""
-        if output.masks is None or output.target is None:
-            return Losses(terms | output.losses, None)
-        return Losses(terms | output.losses, torch.cat([layout.level_means(output.masks), output.target[None]]))
+    features: list[Tensor]
+    """The neck's levels."""
+    head: HeadOutput
+    priors: Priors
+    targets: Targets
+    matched_gt_idx: Tensor
+    """`[batch, priors]`: an index into `targets.boxes`, `BACKGROUND` or `UNDECIDED`."""
+    stages: Sequence[Any] = ()
+    """The outputs of an R-CNN's second stages."""
 
 
-class Prediction(NamedTuple):
+class ClassifierOutput(NamedTuple):
+    """A linear classifier on n samples: a second stage's regions, or a one-stage detector's computed positives."""
+
+    features: Tensor
+    """`[n, inputs]`. For a 3x3 predictor these are the nine positions under it, one after another."""
+    weight: Tensor
+    """`[outputs, inputs]`."""
+    rows: Tensor
+    """`[n, num_classes]`: the outputs that are each sample's logits. They differ between the anchors of a position."""
+    logits: Tensor
+    """`[n, num_classes]`."""
+    labels: Tensor
+    batch_idx: Tensor
+    has_background: bool
+    """Whether this is a softmax whose first class is the background. Otherwise each class has its own sigmoid."""
+    loss_weight: float = 1.0
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """The softmax or sigmoid of `[n, num_classes]` logits."""
+        return logits.softmax(1) if self.has_background else logits.sigmoid()
+
+    def pooled(self, channels: int) -> Tensor:
+        """`[n, channels]` features, averaged over the positions under the classifier."""
+        return self.features.unflatten(1, (-1, channels)).mean(1)
+
+
+class DetectorOutput(NamedTuple):
     """The detections of a batch, in a fixed shape."""
 
     rows: Tensor
@@ -48,7 +71,10 @@ class Prediction(NamedTuple):
 
 
 class Detector(nn.Module):
-    """A backbone, a neck and a head, whose levels have the given `strides`."""
+    """A backbone, a neck and a head, whose levels have the given `strides`.
+
+    The best `candidates` box and class pairs of an image enter NMS.
+    """
 
     stride_table: Tensor
     class_layers: tuple[str, ...] = ("head.towers.0.predictor.",)
@@ -58,37 +84,45 @@ class Detector(nn.Module):
 
     def __init__(
         self,
-        backbone: nn.Module,
+        backbone: Backbone,
         neck: nn.Module,
         head: Head,
-        *,
+        assigner: Assigner,
         strides: Sequence[int],
-        classes: int,
-        min_score: float = 0.05,
-        nms_iou: float = 0.6,
-        candidates: int = 3000,
-        max_detections: int = 500,
+        num_classes: int,
+        *,
+        min_score: Ratio = 0.05,
+        nms_iou: Ratio = 0.6,
+        candidates: Count = 3000,
+        max_detections: Count = 500,
     ) -> None:
         super().__init__()
-        self.backbone, self.neck, self.head = backbone, neck, head
-        self.strides, self.classes = tuple(strides), classes
-        self.min_score = require_number(min_score, "detector.min_score", 0, 1)
-        self.nms_iou = require_number(nms_iou, "detector.nms_iou", 0, 1)
-        self.candidates = require_count(candidates, "detector.candidates")
-        self.max_detections = require_count(max_detections, "detector.max_detections")
+        self.backbone, self.neck, self.head, self.assigner = backbone, neck, head, assigner
+        self.strides, self.num_classes = tuple(strides), num_classes
+        self.min_score, self.nms_iou = min_score, nms_iou
+        self.candidates, self.max_detections = candidates, max_detections
+        self.anchors = Anchors([8.0], aspects=[1.0])
         self.register_buffer("stride_table", torch.tensor(strides, dtype=torch.float32), persistent=False)
 
     @staticmethod
-    def branches(classes: int) -> list[Branch]:
+    def branches(num_classes: int) -> list[Branch]:
         """The towers that this detector needs from a head. The first one classifies."""
         raise NotImplementedError
 
-    def losses(self, images: Tensor, targets: Targets, observer: Observer | None = None) -> Losses:
-        """Run the network in order to train it. `observer` is shown each classifier."""
+    def losses(self, output: TrainOutput) -> dict[str, Tensor]:
+        """The detector's weighted loss terms. The head's own are in `output.head.losses`."""
+        raise NotImplementedError
+
+    def classifiers(self, output: TrainOutput) -> list[ClassifierOutput]:
+        """Each classifier's features and logits."""
+        raise NotImplementedError
+
+    def with_logits(self, output: TrainOutput, logits: Sequence[Tensor]) -> TrainOutput:
+        """`output` with other logits for each of `classifiers`."""
         raise NotImplementedError
 
     def classifier_weights(self) -> list[str]:
-        """The names of the classifiers' weights, in the order in which an observer is shown them."""
+        """The parameter names of the weights of `classifiers`."""
         raise NotImplementedError
 
     def decode(self, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor) -> Tensor:
@@ -102,12 +136,26 @@ class Detector(nn.Module):
             raise InputError(f"An input of {width}x{height} must be padded to a multiple of {SIZE_MULTIPLE}.")
         return self.neck(self.backbone(images))
 
+    def forward_train(self, images: Tensor, targets: Targets) -> TrainOutput:
+        """Run the network once and assign `targets`. Assignment comes first, because masks learn from it."""
+        features = self.pyramid(images)
+        priors = Priors(Layout.of(features), self.stride_table, self.anchors)
+        matched, ignored = self.assigner(targets, priors), self.ignored_positions(targets, priors.layout)
+        sampled = self.subsample(matched.masked_fill(priors.per_prior(ignored) & (matched == BACKGROUND), UNDECIDED))
+        positive, claimed = ((each >= 0).unflatten(1, (-1, self.anchors.count)) for each in (sampled, matched))
+        head = self.head(features, positive.float().mean(2), ignored | claimed.any(2))
+        return TrainOutput(features, head, priors, targets, sampled)
+
+    def subsample(self, matched_gt_idx: Tensor) -> Tensor:
+        """Make the priors that are to stay out of the loss `UNDECIDED`."""
+        return matched_gt_idx
+
     @torch.no_grad()
-    def forward(self, images: Tensor, sizes: Tensor) -> Prediction:
+    def forward(self, images: Tensor, sizes: Tensor) -> DetectorOutput:
         """Detect objects. Boxes are clipped to the `[batch, 2]` sizes that the images had before padding."""
         levels = self.pyramid(images)
         output = self.head(levels)
-        return Prediction(self.select(self.decode(output, levels, sizes)), output.masks)
+        return DetectorOutput(self.select(self.decode(output, levels, sizes)), output.masks)
 
     def select(self, candidates: Tensor) -> Tensor:
         """Apply the score threshold and per-class NMS to `decode`'s candidates."""
@@ -116,22 +164,26 @@ class Detector(nn.Module):
     def ignored_positions(self, targets: Targets, layout: Layout) -> Tensor:
         """`[batch, positions]`: true where a position's centre lies in an ignored region."""
         regions = targets.ignored
-        owned = targets.ignored_owners == torch.arange(layout.batch, device=regions.device)[:, None]
+        in_image = targets.ignored_batch_idx == torch.arange(layout.batch, device=regions.device)[:, None]
         ticks = torch.arange(max(layout.shapes[0]), device=regions.device) * self.stride_table[:, None, None, None]
         spans = ((ticks >= regions.T[:2, :, None]) & (ticks <= regions.T[2:, :, None])).float()
         counts = [
-            (owned[:, None] * in_y[:, :height].T) @ in_x[:, :width]
+            (in_image[:, None] * in_y[:, :height].T) @ in_x[:, :width]
             for (in_x, in_y), (height, width) in zip(spans, layout.shapes, strict=True)
         ]
         return torch.cat([count.flatten(1) for count in counts], 1) > 0
 
 
+def clip_boxes(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """Clip `[..., 4]` boxes to `[..., 2]` image sizes."""
+    return torch.minimum(boxes.clamp(min=0), torch.cat([sizes, sizes], -1))
+
+
 def as_candidates(boxes: Tensor, scores: Tensor, labels: Tensor, sizes: Tensor) -> Tensor:
     """Join `[batch, n]` boxes, scores and labels into rows, with each box clipped to its image's size."""
-    boxes = torch.minimum(boxes.clamp(min=0), sizes.repeat(1, 2)[:, None])
-    return torch.cat([boxes, scores[..., None], labels[..., None]], -1)
+    return torch.cat([clip_boxes(boxes, sizes[:, None]), scores[..., None], labels[..., None]], -1)
 
 
 def computed_only(logits: Tensor, masks: Tensor | None) -> Tensor:
-    """`[batch, positions, ...]` logits, with no chance left at a position where any branch was skipped."""
+    """`[batch, positions, ...]` logits, at minus infinity wherever any branch was skipped."""
     return logits if masks is None else torch.where(masks.all(0)[..., None], logits, -torch.inf)

@@ -9,11 +9,11 @@ class CascadeRCNN(FasterRCNN):
     """Boxes are refined without regard to class. A detection has the last stage's box and all stages' mean logits."""
 
     recipes = (
-        StageRecipe(0.5, (0.1, 0.2), importance=1.0, per_class=False, beta=1.0),
-        StageRecipe(0.6, (0.05, 0.1), importance=0.5, per_class=False, beta=1.0),
-        StageRecipe(0.7, (0.033, 0.067), importance=0.25, per_class=False, beta=1.0),
+        StageRecipe(0.5, (0.1, 0.2), loss_weight=1.0, per_class=False, beta=1.0),
+        StageRecipe(0.6, (0.05, 0.1), loss_weight=0.5, per_class=False, beta=1.0),
+        StageRecipe(0.7, (0.033, 0.067), loss_weight=0.25, per_class=False, beta=1.0),
     )
 
     @staticmethod
-    def branches(classes: int) -> list[Branch]:
-        return [branch._replace(norm="none") for branch in FasterRCNN.branches(classes)]
+    def branches(num_classes: int) -> list[Branch]:
+        return [branch._replace(norm="none") for branch in FasterRCNN.branches(num_classes)]

@@ -12,13 +12,11 @@ from torch import Tensor, nn
 from torchvision.ops import generalized_box_iou_loss
 
 from drone_ood.boxes import paired_iou
-from drone_ood.models.detectors.atss import assign
-from drone_ood.models.detectors.base import PRIOR_BIAS, Losses
-from drone_ood.models.detectors.classified import Observer
+from drone_ood.models.assigners.base import UNDECIDED
+from drone_ood.models.detectors.base import PRIOR_BIAS, TrainOutput
 from drone_ood.models.detectors.one_stage import OneStage
 from drone_ood.models.heads.base import Branch
 from drone_ood.sparse.layout import Layout
-from drone_ood.structures import Targets
 
 BINS = 17
 _GIOU_WEIGHT = 2.0
@@ -26,15 +24,15 @@ _DFL_WEIGHT = 0.25
 
 
 class GFL(OneStage):
-    """ATSS assignment with quality focal, distribution focal and GIoU losses."""
+    """Quality focal, distribution focal and GIoU losses."""
 
     def __init__(self, *parts: Any, **shared: Any) -> None:
         super().__init__(*parts, **shared)
         self.level_scales = nn.Parameter(torch.ones(len(self.strides)))
 
     @staticmethod
-    def branches(classes: int) -> list[Branch]:
-        return [Branch("class", classes, PRIOR_BIAS, inactive=-5.0), Branch("box", 4 * BINS)]
+    def branches(num_classes: int) -> list[Branch]:
+        return [Branch("class", num_classes, PRIOR_BIAS, inactive=-5.0), Branch("box", 4 * BINS)]
 
     def _boxes(self, raw: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes in strides, and their `[..., 4, BINS]` logits, for raw outputs at the given `Layout.cells`."""
@@ -47,32 +45,24 @@ class GFL(OneStage):
         cells = layout.cells[priors]
         return self._boxes(raw, cells)[0] * self.stride_table[cells[..., 2:]]
 
-    def losses(self, images: Tensor, targets: Targets, observer: Observer | None = None) -> Losses:
-        levels = self.pyramid(images)
-        layout = Layout.of(levels)
-        assigned = assign(targets, layout, self.stride_table)
-        positives = assigned >= 0
-        ignored = self.ignored_positions(targets, layout)
-        counted = positives | ~ignored
-        slots = positives.flatten().nonzero()[:, 0]
-        output = self.observed(observer, self.head(levels, positives, ignored), layout, assigned, targets)
-
-        owner, cells = assigned.flatten()[slots], layout.cells[slots % assigned.shape[1]]
-        truth = targets.boxes[owner] / self.stride_table[cells[:, 2:]]
-        logits = output.outputs[0].flatten(0, 1).to(self.level_scales.dtype)
-        boxes, side_logits = self._boxes(output.outputs[1].flatten(0, 1).index_select(0, slots), cells)
+    def losses(self, output: TrainOutput) -> dict[str, Tensor]:
+        matched, targets, layout = output.matched_gt_idx.flatten(), output.targets, output.priors.layout
+        slots = (matched >= 0).nonzero()[:, 0]
+        gt_idx, cells = matched[slots], layout.cells[slots % len(layout.cells)]
+        gt_boxes = targets.boxes[gt_idx] / self.stride_table[cells[:, 2:]]
+        logits = output.head.outputs[0].flatten(0, 1).to(self.level_scales.dtype)
+        boxes, side_logits = self._boxes(output.head.outputs[1].flatten(0, 1).index_select(0, slots), cells)
         with torch.no_grad():
-            quality = torch.zeros_like(logits).index_put_((slots, targets.labels[owner]), paired_iou(boxes, truth))
+            quality = torch.zeros_like(logits).index_put_((slots, targets.labels[gt_idx]), paired_iou(boxes, gt_boxes))
             weights = logits[slots].amax(1).sigmoid()
             weights /= weights.sum().clamp(min=1)
 
-        distances = torch.cat([cells[:, :2] - truth[:, :2], truth[:, 2:] - cells[:, :2]], 1)
-        terms = {
-            "qfl": (quality_focal_loss(logits, quality).sum(1) * counted.flatten()).sum() / max(len(slots), 1),
-            "giou": _GIOU_WEIGHT * (generalized_box_iou_loss(boxes, truth) * weights).sum(),
+        distances = torch.cat([cells[:, :2] - gt_boxes[:, :2], gt_boxes[:, 2:] - cells[:, :2]], 1)
+        return {
+            "qfl": (quality_focal_loss(logits, quality).sum(1) * (matched != UNDECIDED)).sum() / max(len(slots), 1),
+            "giou": _GIOU_WEIGHT * (generalized_box_iou_loss(boxes, gt_boxes) * weights).sum(),
             "dfl": _DFL_WEIGHT * (distribution_focal_loss(side_logits, distances).mean(1) * weights).sum(),
         }
-        return Losses.of(terms, output, layout)
 
 
 def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:

@@ -5,18 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from drone_ood.models.detectors.base import Detector, as_candidates, computed_only
-from drone_ood.models.detectors.classified import Classified, Observer
+from drone_ood.models.detectors.base import ClassifierOutput, Detector, TrainOutput, as_candidates, computed_only
 from drone_ood.models.heads.base import HeadOutput
 from drone_ood.sparse.dense import tap_matrix
 from drone_ood.sparse.layout import Layout
-from drone_ood.structures import Targets
 
 
 class OneStage(Detector):
-    """The first branch holds class logits and the second raw boxes, each for `priors_per_position` priors."""
-
-    priors_per_position = 1
+    """The first branch holds class logits and the second raw boxes, each for every anchor of a position."""
 
     def boxes(self, raw: Tensor, priors: Tensor, layout: Layout) -> Tensor:
         """`[..., 4]` boxes in pixels, for raw outputs at `[...]` priors of one image, counted position by position."""
@@ -24,36 +20,33 @@ class OneStage(Detector):
 
     def by_prior(self, output: HeadOutput) -> list[Tensor]:
         """Each branch as `[batch, priors, outputs]`."""
-        return [x.unflatten(2, (self.priors_per_position, -1)).flatten(1, 2) for x in output.outputs]
+        return [x.unflatten(2, (self.anchors.count, -1)).flatten(1, 2) for x in output.outputs]
 
     def classifier_weights(self) -> list[str]:
         return ["head.towers.0.predictor.weight"]
 
-    def observed(
-        self, observer: Observer | None, output: HeadOutput, layout: Layout, assigned: Tensor, targets: Targets
-    ) -> HeadOutput:
-        """Show `observer` the computed priors that `[batch, priors]` assigns a box to, and use its logits there."""
-        if observer is None:
-            return output
-        assert output.patches is not None
-        computed = True if output.masks is None else output.masks[0].repeat_interleave(self.priors_per_position, 1)
-        image, prior = ((assigned >= 0) & computed).nonzero().T
-        features, logits = (
-            output.patches(layout.rows_of(image, prior // self.priors_per_position)),
-            self.by_prior(output)[0],
-        )
-        rows = prior[:, None] % self.priors_per_position * self.classes + torch.arange(
-            self.classes, device=prior.device
-        )
-        weight, labels = tap_matrix(self.head.tower(0).predictor.weight), targets.labels[assigned[image, prior]]
-        changed = observer(Classified(features, weight, rows, logits[image, prior].float(), labels, image, False))
-        logits = logits.index_put((image, prior), changed.to(logits.dtype)).view_as(output.outputs[0])
-        return output._replace(outputs=[logits, *output.outputs[1:]])
+    def _computed_positives(self, output: TrainOutput) -> Tensor:
+        computed = True if output.head.masks is None else output.priors.per_prior(output.head.masks[0])
+        return ((output.matched_gt_idx >= 0) & computed).nonzero().T
+
+    def classifiers(self, output: TrainOutput) -> list[ClassifierOutput]:
+        assert output.head.patches is not None
+        image, prior = self._computed_positives(output)
+        features = output.head.patches(output.priors.layout.rows_of(image, prior // self.anchors.count))
+        rows = prior[:, None] % self.anchors.count * self.num_classes + torch.arange(self.num_classes).to(prior)
+        logits, labels = self.by_prior(output.head)[0][image, prior], output.targets.labels
+        weight, gt_idx = tap_matrix(self.head.tower(0).predictor.weight), output.matched_gt_idx[image, prior]
+        return [ClassifierOutput(features, weight, rows, logits.float(), labels[gt_idx], image, False)]
+
+    def with_logits(self, output: TrainOutput, logits: Sequence[Tensor]) -> TrainOutput:
+        first, *others = output.head.outputs
+        changed = self.by_prior(output.head)[0].index_put(tuple(self._computed_positives(output)), logits[0].to(first))
+        return output._replace(head=output.head._replace(outputs=[changed.view_as(first), *others]))
 
     def decode(self, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor) -> Tensor:
         logits, raw = computed_only(output.outputs[0], output.masks).flatten(1), self.by_prior(output)[1]
         best, index = logits.topk(torch.sym_min(self.candidates, logits.shape[1]))
-        priors = index // self.classes
+        priors = index // self.num_classes
         chosen = raw.gather(1, priors[..., None].expand(-1, -1, raw.shape[2])).float()
         boxes = self.boxes(chosen, priors, Layout.of(levels))
-        return as_candidates(boxes, best.float().sigmoid(), index % self.classes, sizes)
+        return as_candidates(boxes, best.float().sigmoid(), index % self.num_classes, sizes)

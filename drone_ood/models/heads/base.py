@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import Annotated, NamedTuple, cast
 
 import torch
+from msgspec import Meta
 from torch import Tensor, nn
 
-from drone_ood.errors import require_count
+from drone_ood.errors import InputError
 
 
 class Branch(NamedTuple):
@@ -33,9 +34,14 @@ class HeadOutput(NamedTuple):
     losses: dict[str, Tensor]
     """The head's own weighted loss terms. Empty outside training."""
     target: Tensor | None = None
-    """`[levels]`: the active share that training pulls the masks to."""
+    """`[levels]`: the active ratio that training pulls the masks to."""
     patches: Callable[[Tensor], Tensor] | None = None
     """In training: what the first branch's predictor read at computed rows of the layout, as `[n, 9 * channels]`."""
+    overflow: Tensor | None = None
+    """How many positions over the threshold a mask's budget left out."""
+
+
+Depth = Annotated[int, Meta(ge=1, le=32)]
 
 
 def groups_for(width: int) -> int:
@@ -65,7 +71,7 @@ class Tower(nn.Module):
         conv: Callable[[int], nn.Module] = full_conv,
     ) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(conv(width) for _ in range(require_count(depth, "head.depth")))
+        self.convs = nn.ModuleList(conv(width) for _ in range(depth))
         self.norms = nn.ModuleList(norm(width) for _ in range(depth))
         self.predictor = nn.Conv2d(width, branch.outputs, 3, padding=1)
         nn.init.normal_(self.predictor.weight, std=0.01)
@@ -81,6 +87,7 @@ class Head(nn.Module):
     """Turns pyramid levels into one output for each branch and position."""
 
     towers: nn.ModuleList
+    is_sparse = True
 
     def __init__(self, width: int, branches: Sequence[Branch]) -> None:
         super().__init__()
@@ -94,6 +101,14 @@ class Head(nn.Module):
 
     def check_levels(self, count: int) -> None:
         """Refuse a pyramid of `count` levels if this head cannot use it."""
+
+    def finish_neck(self) -> None:
+        """Take over the output convolution of the neck's finest level."""
+        raise InputError("neck=sparse_p2 leaves a convolution to the head, which takes head=ceasc mask=guided.")
+
+    def similarity(self, level: Tensor) -> Tensor | None:
+        """`[layers, batch, h, w]` cosines between sparse and dense features, if the head trains them to be alike."""
+        return None
 
     def forward(
         self, levels: Sequence[Tensor], positives: Tensor | None = None, ignored: Tensor | None = None

@@ -9,22 +9,23 @@ Each branch has a mask H and a context G, both read from the pyramid X. With X_0
 so an inactive position holds relu(G) in every layer. L_norm pulls F_j towards H * GN(conv_j(X_{j-1})).
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle
 from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from drone_ood.errors import choose, require_number
-from drone_ood.models.heads.base import Branch, Head, HeadOutput, Tower
+from drone_ood.errors import choose
+from drone_ood.models.heads.base import Branch, Depth, Head, HeadOutput, Tower
 from drone_ood.models.heads.contexts import CONTEXTS, Context
-from drone_ood.models.heads.masks import FixedRatio, LayerwiseAMM, MaskTarget, gumbel_gate
+from drone_ood.models.heads.masks import GumbelMask, LayerwiseAMM, MaskPolicy, MaskTarget, mask_policies
 from drone_ood.models.heads.norms import NORMS, Observed, SparseNorm
+from drone_ood.settings import Probability
 from drone_ood.sparse.backward import Support, closed_gate
-from drone_ood.sparse.conv import ActiveRows, Epilogue, active_rows
-from drone_ood.sparse.dense import dense_conv, thin_conv
+from drone_ood.sparse.conv import ActiveRows, Epilogue
+from drone_ood.sparse.dense import dense_conv
 from drone_ood.sparse.layout import Layout
 from drone_ood.sparse.norm import Moments, group_moments
 
@@ -43,14 +44,10 @@ def _nothing(x: Tensor, context: Tensor) -> Tensor:
     return torch.zeros_like(x)
 
 
-def _logit(chance: float, setting: str) -> float:
-    return math.log(require_number(chance, setting, 1e-6, 1 - 1e-6) / (1 - chance))
-
-
 RESIDUALS: dict[str, Residual] = {"global": _global, "focal": _focal, "none": _nothing}
 
 
-class Learned(NamedTuple):
+class TowerOutput(NamedTuple):
     """A tower's training pass."""
 
     output: Tensor
@@ -64,12 +61,11 @@ class Learned(NamedTuple):
 class SparseTower(Tower):
     """One CEASC branch on packed rows."""
 
-    def __init__(
-        self, width: int, depth: int, branch: Branch, norm: type[SparseNorm], context: type[Context], residual: Residual
-    ) -> None:
+    mask: MaskPolicy
+    context: Context
+
+    def __init__(self, width: int, depth: int, branch: Branch, norm: type[SparseNorm], residual: Residual) -> None:
         super().__init__(width, depth, branch, norm)
-        self.mask = nn.Conv2d(width, 1, 3, padding=1)
-        self.context = context(width) if norm.reads_context or residual is _global else Context(width)
         self.residual = residual
 
     def _layers(self) -> list[tuple[nn.Conv2d, SparseNorm]]:
@@ -95,8 +91,8 @@ class SparseTower(Tower):
                 x = rows.conv(x, conv, canvas, Epilogue(norm.transform(layout, moments, None), residual))
         return rows.conv(x, self.predictor, self.blank(x))
 
-    def learn(self, x: Tensor, layout: Layout, gate: Tensor, support: Support) -> Learned:
-        """Run under the `[rows]` gate of zeros and ones.
+    def forward_gated(self, x: Tensor, layout: Layout, gate: Tensor, support: Support) -> TowerOutput:
+        """Train under the `[rows]` gate of zeros and ones.
 
         The convolutions run on every row without gradients, because L_norm needs whole-map statistics and the gate's
         gradient needs what an inactive row would have been. Gradients flow through the support alone, and are exact.
@@ -124,12 +120,10 @@ class SparseTower(Tower):
         full = dense_conv(x, layout, self.predictor)
         full = full.index_copy(0, support.active, support.conv(self.predictor, active, ring, full))
         output = torch.addcmul(self.inactive, gate[:, None], full - self.inactive)
-        return Learned(output, pairs, partial(support.patches_at, active, ring))
+        return TowerOutput(output, pairs, partial(support.patches_at, active, ring))
 
-    def learn_sparsely(
-        self, x: Tensor, layout: Layout, keep: Tensor, support: Support
-    ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """`Learned.output` and `Learned.patches` under a mask that needs no gradient. No inactive row is convolved."""
+    def forward_masked(self, x: Tensor, layout: Layout, keep: Tensor, support: Support) -> TowerOutput:
+        """Train under a mask that needs no gradient. No inactive row is convolved, so there are no `pairs`."""
         residual, moments = self._surroundings(x, layout, keep)
         active, ring = support.take(x)
         active_residual, ring_residual = support.take(residual)
@@ -140,14 +134,13 @@ class SparseTower(Tower):
             feature = norm.transform(layout, moments, outputs).apply(values, segments)
             active, ring = (feature + active_residual).to(values.dtype).relu_(), resting
         output = self.blank(x).index_copy_(0, support.active, support.conv(self.predictor, active, ring))
-        return output, partial(support.patches_at, active, ring)
+        return TowerOutput(output, [], partial(support.patches_at, active, ring))
 
 
 class CEASCHead(Head):
-    """One sparse tower for each branch. `alpha` weighs L_norm, and `beta` the mask's loss.
+    """One sparse tower for each branch, under the policy `mask`. `alpha` weighs L_norm, and `beta` the mask's loss.
 
-    A mask gives each position a chance, and its bias starts at the chance `start`. At inference, positions with
-    `threshold` or more are computed.
+    A mask's bias starts at the probability `start`. Positions with a probability of `threshold` or more are computed.
     """
 
     def __init__(
@@ -155,36 +148,37 @@ class CEASCHead(Head):
         width: int,
         branches: Sequence[Branch],
         *,
-        depth: int = 4,
+        depth: Depth = 4,
         norm: str = "ce_gn",
         context: str = "pointwise",
         residual: str = "global",
-        threshold: float = 0.5,
-        start: float = 0.5,
-        mask: MaskTarget | None = None,
+        threshold: Probability = 0.5,
+        start: Probability = 0.5,
+        mask: MaskPolicy | MaskTarget | None = None,
         alpha: float = 1.0,
         beta: float = 10.0,
     ) -> None:
         super().__init__(width, branches)
-        parts = (
-            choose(NORMS, norm, "head.norm"),
-            choose(CONTEXTS, context, "head.context"),
-            choose(RESIDUALS, residual, "head.residual"),
-        )
-        self.towers = nn.ModuleList(SparseTower(width, depth, branch, *parts) for branch in branches)
-        self.mask_target = mask or LayerwiseAMM()
-        self.cut = _logit(threshold, "head.threshold")
-        """The threshold as a logit."""
-        for conv in self.mask_convs():
-            conv.get_parameter("bias").data += _logit(start, "head.start")
-        self.alpha, self.beta = require_number(alpha, "loss.alpha"), require_number(beta, "loss.beta")
+        policy = mask if isinstance(mask, MaskPolicy) else GumbelMask(mask or LayerwiseAMM())
+        parts = choose(NORMS, norm, "head.norm"), choose(RESIDUALS, residual, "head.residual")
+        self.towers, make_context = nn.ModuleList(), choose(CONTEXTS, context, "head.context")
+        for branch in branches:
+            self.towers.append(tower := SparseTower(width, depth, branch, *parts))
+            if len(self.towers) == 1 or not policy.shared:
+                tower.mask = policy.for_branch(width, threshold, start)
+            tower.context = (make_context if parts[0].reads_context or residual == "global" else Context)(width)
+        self.neck_output: nn.Conv2d | None = None
+        self.alpha, self.beta = alpha, beta
 
     def tower(self, branch: int) -> SparseTower:
         return cast("SparseTower", self.towers[branch])
 
-    def mask_convs(self) -> list[nn.Conv2d]:
-        """One for each branch, or one for all of them."""
-        return [cast("nn.Conv2d", tower.mask) for tower in self.towers if hasattr(tower, "mask")]
+    def finish_neck(self) -> None:
+        """The mask reads the finest level as it arrives, and the convolution runs at the active positions alone."""
+        if self.tower(0).mask.straight_through or not self.tower(0).mask.shared:
+            super().finish_neck()
+        self.neck_output = nn.Conv2d(self.width, self.width, 3, padding=1)
+        nn.init.xavier_uniform_(self.neck_output.weight)
 
     def forward(
         self, levels: Sequence[Tensor], positives: Tensor | None = None, ignored: Tensor | None = None
@@ -193,48 +187,54 @@ class CEASCHead(Head):
         x = layout.pack(levels)
         if torch.is_autocast_enabled(x.device.type):
             x = x.to(torch.get_autocast_dtype(x.device.type))
-        logits = [thin_conv(x, layout, conv) for conv in self.mask_convs()]
         if self.training:
-            return self._learn(x, layout, logits, positives, ignored)
-        keeps = [logit >= self.cut for logit in logits]
-        return self.infer(x, layout, [(keep, active_rows(keep, x, layout, self.crowded)) for keep in keeps])
+            return self._forward_train(x, layout, positives, ignored)
+        selections = [policy.select(x, layout, self.crowded) for policy in mask_policies(self)]
+        missed = [selection.overflow for selection in selections if selection.overflow is not None]
+        if self.neck_output:
+            finished = selections[0].rows.conv(x, self.neck_output, x.clone())
+            x = torch.where(layout.segments[:, None] < layout.batch, finished, x)
+        selections *= len(self.towers) // len(selections)
+        outputs = [layout.by_image(self.tower(at).infer(x, layout, *own[:2])) for at, own in enumerate(selections)]
+        masks = torch.stack([layout.by_image(selection.keep) for selection in selections])
+        return HeadOutput(outputs, masks, {}, overflow=torch.stack(missed).sum() if missed else None)
 
-    def infer(self, x: Tensor, layout: Layout, chosen: list[tuple[Tensor, ActiveRows]]) -> HeadOutput:
-        """Run the towers, given what each of `mask_convs` keeps, as a mask and as a list."""
-        chosen = chosen * (len(self.towers) // len(chosen))
-        outputs = [layout.by_image(self.tower(at).infer(x, layout, *pair)) for at, pair in enumerate(chosen)]
-        return HeadOutput(outputs, torch.stack([layout.by_image(keep) for keep, _ in chosen]), {})
-
-    def _learn(
-        self, x: Tensor, layout: Layout, logits: list[Tensor], positives: Tensor | None, ignored: Tensor | None
-    ) -> HeadOutput:
-        gates = [gumbel_gate(logit) for logit in logits]
+    def _forward_train(self, x: Tensor, layout: Layout, positives: Tensor | None, ignored: Tensor | None) -> HeadOutput:
+        policies = mask_policies(self)
+        logits = [policy.logits(x, layout) for policy in policies]
+        gates = [policy.sample(each, layout, positives) for policy, each in zip(policies, logits, strict=True)]
         # Listing rows waits for the device, so every list is made before any tower's work is queued.
         supports = [Support(gate > 0, layout) for gate in gates]
-        outputs, errors, readers = [], [], []
-        for at, (gate, support) in enumerate(zip(gates, supports, strict=True)):
-            output, pairs, patches = self.tower(at).learn(x, layout, gate, support)
-            readers.append(patches)
+        if self.neck_output:
+            (active, ring), rows = supports[0].take(x), supports[0].active
+            is_finest = layout.segments[rows, None] < layout.batch
+            x = x.index_copy(0, rows, supports[0].conv(self.neck_output, active, ring).where(is_finest, active))
+        forward = SparseTower.forward_gated if policies[0].straight_through else SparseTower.forward_masked
+        outputs, errors, patches = [], [], []
+        for tower, (gate, support) in zip(self.towers, cycle(zip(gates, supports, strict=True))):
+            output, pairs, read = forward(cast("SparseTower", tower), x, layout, gate, support)
+            patches.append(read)
             outputs.append(layout.by_image(output))
-            # L_norm averages over whole levels, where inactive rows count as zero error.
-            squares = torch.stack([(sparse - dense).square().mean(1) for sparse, dense in pairs]).mean(0)
-            errors.append((squares / layout.segment_sizes[layout.segments[support.active]]).sum())
-        masks = torch.stack([layout.by_image(gate) for gate in gates])
-        losses, target = {"norm": self.alpha * torch.stack(errors).mean() / len(layout.segment_sizes)}, None
-        if positives is None and isinstance(self.mask_target, FixedRatio):  # it needs to know nothing of objects
-            positives = masks[0]
-        if positives is not None:
-            target = self.mask_target(positives.to(masks.dtype), layout)
-            losses["amm"] = self.beta * (layout.level_means(masks) - target).square().mean()
-        return HeadOutput(outputs, masks > 0, losses, target, readers[0])
+            if pairs:  # L_norm averages over whole levels, where inactive rows count as zero error
+                squares = torch.stack([(sparse - dense).square().mean(1) for sparse, dense in pairs]).mean(0)
+                errors.append((squares / layout.segment_sizes[layout.segments[support.active]]).sum())
+        losses = {"norm": self.alpha * torch.stack(errors).mean() / len(layout.segment_sizes)} if errors else {}
+        own = [
+            each.loss(z, gate, layout, positives, ignored)
+            for each, z, gate in zip(policies, logits, gates, strict=True)
+        ]
+        losses |= {name: self.beta * torch.stack([terms[name] for terms, _ in own]).mean() for name in own[0][0]}
+        masks = torch.stack([layout.by_image(gate > 0) for gate in gates]).expand(len(outputs), -1, -1)
+        return HeadOutput(outputs, masks, losses, own[0][1], patches[0])
 
     @torch.no_grad()
-    def similarity(self, level: Tensor) -> Tensor:
-        """`[layers, batch, h, w]` cosines between the first branch's sparse and dense features. NaN where inactive."""
-        layout, tower = Layout.of([level]), self.tower(0)
+    def similarity(self, level: Tensor) -> Tensor | None:
+        if not self.tower(0).mask.straight_through:
+            return None
+        layout = Layout.of([level])
         x = layout.pack([level])
-        keep = thin_conv(x, layout, tower.mask) >= self.cut
-        pairs = tower.learn(x, layout, keep.to(x.dtype), Support(keep, layout)).pairs
+        keep = self.tower(0).mask.select(x, layout).keep
+        pairs = self.tower(0).forward_gated(x, layout, keep.to(x.dtype), Support(keep, layout)).pairs
         cosines = x.new_full((len(pairs), len(x)), torch.nan)
         cosines[:, keep] = torch.stack([torch.cosine_similarity(*pair) for pair in pairs]).to(x.dtype)
         return cosines.view(len(pairs), len(level), *level.shape[2:])

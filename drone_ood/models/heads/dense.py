@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from drone_ood.errors import choose
-from drone_ood.models.heads.base import Branch, Head, HeadOutput, Tower, full_conv, groups_for
+from drone_ood.models.heads.base import Branch, Depth, Head, HeadOutput, Tower, full_conv, groups_for
 from drone_ood.sparse import backend
 from drone_ood.sparse.conv import Patches
 from drone_ood.sparse.dense import dense_conv
@@ -50,9 +50,9 @@ class DenseTower(Tower):
                 assert isinstance(conv, nn.Conv2d) and isinstance(norm, nn.GroupNorm)
                 x = group_norm_relu_(dense_conv(x, layout, conv), layout, norm)
             return dense_conv(x, layout, self.predictor)
-        return self.learn(levels)[0]
+        return self.forward_train(levels)[0]
 
-    def learn(self, levels: Sequence[Tensor]) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    def forward_train(self, levels: Sequence[Tensor]) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """`[rows, outputs]`, and a way to get what the predictor read at some rows."""
         layout = Layout.of(levels)
         for conv, norm in zip(self.convs, self.norms, strict=True):
@@ -66,15 +66,17 @@ def run_densely(towers: nn.ModuleList, levels: Sequence[Tensor], losses: dict[st
     layout = Layout.of(levels)
     if not towers.training:
         return HeadOutput([layout.by_image(tower(levels)) for tower in towers], None, losses)
-    outputs, patches = zip(*(cast("DenseTower", tower).learn(levels) for tower in towers), strict=True)
+    outputs, patches = zip(*(cast("DenseTower", tower).forward_train(levels) for tower in towers), strict=True)
     return HeadOutput([layout.by_image(output) for output in outputs], None, losses, patches=patches[0])
 
 
 class DenseHead(Head):
     """One dense tower for each branch. `norm="auto"` is whatever the detector usually has."""
 
+    is_sparse = False
+
     def __init__(
-        self, width: int, branches: Sequence[Branch], *, depth: int = 4, norm: str = "auto", conv: str = "full"
+        self, width: int, branches: Sequence[Branch], *, depth: Depth = 4, norm: str = "auto", conv: str = "full"
     ) -> None:
         super().__init__(width, branches)
         layer = choose(CONVS, conv, "head.conv")

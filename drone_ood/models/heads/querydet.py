@@ -16,9 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import sigmoid_focal_loss
 
-from drone_ood.errors import InputError, require_count, require_number
-from drone_ood.models.heads.base import Branch, Head, HeadOutput
+from drone_ood.errors import InputError
+from drone_ood.models.heads.base import Branch, Depth, Head, HeadOutput
 from drone_ood.models.heads.dense import DenseTower, run_densely
+from drone_ood.settings import Natural, Ratio
 from drone_ood.sparse.conv import ActiveRows, Epilogue, active_rows
 from drone_ood.sparse.layout import Layout
 from drone_ood.sparse.norm import Affine
@@ -37,17 +38,15 @@ class QueryDetHead(Head):
         width: int,
         branches: Sequence[Branch],
         *,
-        depth: int = 4,
-        sparse_levels: int = 1,
-        threshold: float = 0.15,
-        margin: int = 2,
+        depth: Depth = 4,
+        sparse_levels: Natural = 1,
+        threshold: Ratio = 0.15,
+        margin: Natural = 2,
     ) -> None:
         super().__init__(width, branches)
         self.towers = nn.ModuleList(DenseTower(width, depth, branch, nn.Identity) for branch in branches)
         self.query = DenseTower(width, depth, _QUERY, nn.Identity)
-        self.sparse_levels = require_count(sparse_levels, "head.sparse_levels", 0)
-        self.threshold = require_number(threshold, "head.threshold", 0, 1)
-        self.margin = require_count(margin, "head.margin", 0)
+        self.sparse_levels, self.threshold, self.margin = sparse_levels, threshold, margin
 
     def check_levels(self, count: int) -> None:
         if count <= max(self.sparse_levels, 1):

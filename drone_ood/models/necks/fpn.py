@@ -1,31 +1,31 @@
 """Feature pyramid network: Lin et al., CVPR 2017."""
 
 from collections.abc import Sequence
+from typing import Any, Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from drone_ood.errors import choose
-
 
 class FPN(nn.Module):
-    """`levels` maps from the finest input up. It has no norm or activation.
+    """A map for each of `strides`, with no norm or activation.
 
     Levels past the coarsest input halve the one before, starting from the last `output` or the last `input` by
-    convolution, or by taking every second position with `pool`. With `sparse_output`, the finest level's output
-    convolution is left to the head.
+    convolution, or by taking every second position with `pool`.
     """
 
     def __init__(
-        self, channels: Sequence[int], width: int, levels: int, *, extras: str = "output", sparse_output: bool = False
+        self,
+        channels: Sequence[int],
+        width: int,
+        strides: list[int],
+        extras: Literal["output", "input", "pool"] = "output",
     ) -> None:
         super().__init__()
-        first = choose({"output": width, "input": channels[-1], "pool": 0}, extras, "neck.extras")
+        first, levels = {"output": width, "input": channels[-1], "pool": 0}[extras], len(strides)
         self.extras_read_input = extras == "input"
         self.laterals = nn.ModuleList(nn.Conv2d(inputs, width, 1) for inputs in channels)
         self.outputs = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in channels[:levels])
-        if sparse_output:
-            self.outputs[0] = nn.Identity()
         self.extras = nn.ModuleList(
             nn.Conv2d(width if at else first, width, 3, stride=2, padding=1) if first else nn.MaxPool2d(1, 2)
             for at in range(levels - len(channels))
@@ -44,6 +44,14 @@ class FPN(nn.Module):
         """The levels that have an input of their own."""
         merged = merge_down([lateral(x) for lateral, x in zip(self.laterals, features, strict=True)])
         return [output(x) for output, x in zip(self.outputs, merged, strict=False)]
+
+
+class SparseOutputFPN(FPN):
+    """An FPN that leaves the output convolution of its finest level to the head."""
+
+    def __init__(self, *args: Any, **shared: Any) -> None:
+        super().__init__(*args, **shared)
+        self.outputs[0] = nn.Identity()
 
 
 def merge_down(maps: list[Tensor]) -> list[Tensor]:

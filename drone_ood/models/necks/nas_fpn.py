@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from drone_ood.errors import InputError, require_count
+from drone_ood.errors import InputError
+from drone_ood.models.heads.base import Depth
 
 
 def _conv(inputs: int, width: int, size: int) -> list[nn.Module]:
@@ -45,15 +46,15 @@ class _Stack(nn.ModuleList):
 class NASFPN(nn.Module):
     """Five levels from three inputs, merged `stacks` times."""
 
-    def __init__(self, channels: Sequence[int], width: int, levels: int, *, stacks: int = 7) -> None:
+    def __init__(self, channels: Sequence[int], width: int, strides: list[int], stacks: Depth = 7) -> None:
         super().__init__()
-        if (len(channels), levels) != (3, 5):
+        if (len(channels), len(strides)) != (3, 5):
             raise InputError("neck=nas_fpn was searched for neck.strides=[8,16,32,64,128], and has no other form.")
         self.laterals = nn.ModuleList(nn.Sequential(*_conv(inputs, width, 1)) for inputs in channels)
         self.extras = nn.ModuleList(
             nn.Sequential(*_conv(width, width, 1), nn.MaxPool2d(2, ceil_mode=True)) for _ in "67"
         )
-        self.stacks = nn.Sequential(*(_Stack(width) for _ in range(require_count(stacks, "neck.stacks"))))
+        self.stacks = nn.Sequential(*(_Stack(width) for _ in range(stacks)))
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         levels = [lateral(x) for lateral, x in zip(self.laterals, features, strict=True)]

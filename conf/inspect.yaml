@@ -1,3 +1,0 @@
-defaults:
-  - train
-  - _self_

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /head: ceasc
+  - override /mask: amm

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /head: ceasc
+  - override /mask: amm
+
+head:
+  norm: gn

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /detector: retinanet
+  - override /backbone: resnet50
+  - override /head: ceasc
+  - override /mask: amm

@@ -1,6 +1,0 @@
-# @package _global_
-defaults:
-  - override /head: ceasc
-
-head:
-  context: criss_cross

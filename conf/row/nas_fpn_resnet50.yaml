@@ -1,9 +1,0 @@
-# @package _global_
-defaults:
-  - override /detector: retinanet
-  - override /head: dense
-  - override /neck: nas_fpn
-  - override /backbone: resnet50
-
-usual:
-  width: 256

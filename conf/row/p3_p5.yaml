@@ -1,6 +1,0 @@
-# @package _global_
-defaults:
-  - override /head: ceasc
-
-neck:
-  strides: [8, 16, 32]

@@ -1,8 +1,0 @@
-# @package _global_
-defaults:
-  - override /head: ceasc
-
-head:
-  norm: none
-loss:
-  alpha: 0.0

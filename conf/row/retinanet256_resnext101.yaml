@@ -1,8 +1,0 @@
-# @package _global_
-defaults:
-  - override /detector: retinanet
-  - override /head: dense
-  - override /backbone: resnext101
-
-usual:
-  width: 256

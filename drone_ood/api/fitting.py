@@ -1,0 +1,169 @@
+"""One rank's part of `train`, from a config to a finished run folder."""
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+
+from lightning import Callback, seed_everything
+from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from msgspec.structs import replace
+
+from drone_ood.api.run_folder import RunFolder
+from drone_ood.api.session import show_messages
+from drone_ood.config.registry import load_plugins
+from drone_ood.config.request import from_stored
+from drone_ood.config.schema import Config, TrainConfig
+from drone_ood.data.module import DetectionData
+from drone_ood.errors import InputError, choose
+from drone_ood.files import write_json
+from drone_ood.inference.artifact import Artifact, Metadata
+from drone_ood.inference.evaluation import detect_split, score_split
+from drone_ood.inference.runtimes.pytorch import TorchPredictor
+from drone_ood.metrics.base import Scores
+from drone_ood.models.build import build_model
+from drone_ood.models.detectors.base import Detector
+from drone_ood.nas.networks import SuperNet
+from drone_ood.nas.strategy import STRATEGIES
+from drone_ood.profiling.profile import quick_cost
+from drone_ood.reporting import plots
+from drone_ood.reporting.cells import draw_cells
+from drone_ood.reporting.examples import draw_examples, draw_features, example_batches
+from drone_ood.settings import FitConfig, plain
+from drone_ood.training.checkpointing import POSITION, RunCheckpoint
+from drone_ood.training.detect import DetectionTask
+from drone_ood.training.history import HistoryLogger
+from drone_ood.training.loggers import log_results, open_loggers
+from drone_ood.training.progress import Progress
+from drone_ood.training.ranks import device_count, is_first_rank
+from drone_ood.training.search import SearchTask
+from drone_ood.training.trainer import build_trainer
+from drone_ood.training.transfer import transfer_weights
+
+log = logging.getLogger(__name__)
+
+
+def read_data(config: TrainConfig) -> DetectionData:
+    """Seed, and read the dataset."""
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    seed_everything(config.seed, verbose=False)
+    if config.data.name == "demo":
+        log.info("Training on generated demo scenes. For real data, pass data=visdrone, or data=yolo data.root=DIR.")
+    return DetectionData(config.data, config.shift, config.seed, balance_domains=config.ood.name != "erm")
+
+
+def build_task(config: TrainConfig, model: Detector, data: DetectionData) -> DetectionTask:
+    """The LightningModule for `config.task`."""
+    own = FitConfig(**{name: getattr(config, name) for name in FitConfig.__struct_fields__})
+    arguments = model.train(), data, own, Metadata.of(config, data.source.class_names)
+    if config.task != "search":
+        return DetectionTask(*arguments)
+    assert config.search is not None
+    search = choose(STRATEGIES, str(config.nas), "nas")(model, config.search)
+    return SearchTask(*arguments, search=search, genotype_file=RunFolder(config.run_dir).genotype)
+
+
+def initial_model(config: TrainConfig, start: Artifact | None, class_names: tuple[str, ...]) -> Detector:
+    """A new model, with whatever it can inherit from `start`."""
+    if start is None:
+        return build_model(config, len(class_names))
+    stored = from_stored(Config, start.metadata.settings)
+    source, same_backbone = start.build(stored), stored.backbone.name == config.backbone.name
+    if isinstance(network := source.backbone.body, SuperNet) and config.task == "retrain":
+        if network.genotype() != config.backbone.options["cells"]:
+            raise InputError(f"init={start.path} is not the end of the search that found this genotype.")
+        source.backbone.body, same_backbone = network.extract(), True
+    model = build_model(config, len(class_names), download=not same_backbone)
+    fresh = [*model.class_layers] if class_names != start.metadata.class_names else []
+    fresh += ["backbone."] * (not same_backbone) + ["head.", "stages."] * (stored.detector.name != config.detector.name)
+    transfer_weights(source, model, fresh, start.path)
+    return model
+
+
+def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbacks: Sequence[Callback]) -> float | None:
+    """Train, or carry on from the folder's last checkpoint. Returns the score that chose the best one.
+
+    The folder records `saved`, which differs from `config` where that is one stage of it.
+    """
+    show_messages()
+    load_plugins()  # a spawned rank starts without them
+    folder, data = RunFolder(config.run_dir), read_data(config)
+    resumed = folder.read_model(folder.last) if folder.last.exists() else None
+    if resumed and (
+        resumed.metadata.class_names != data.source.class_names
+        or any(resumed.metadata.settings[key]["name"] != getattr(config, key).name for key in ("optimizer", "ood"))
+    ):
+        raise InputError(f"resume= cannot change a run's classes, optimizer or ood method. Use init={folder.dir}.")
+    model = resumed.build(config) if resumed else initial_model(config, start, data.source.class_names)
+    task, entries = build_task(config, model, data), resumed.entries if resumed else {}
+    data.position, step = entries.get(POSITION, (0, 0)), entries.get("global_step", -1)
+    keeper = RunCheckpoint(folder.last, folder.best, folder.metrics, config.checkpoint_minutes, data.position)
+    if resumed and folder.best.exists():
+        keeper.restore_best(folder.read_model(folder.best).entries)
+
+    options, callbacks = config.trainer, [*callbacks, Progress(), keeper]
+    if data.val_records is None:
+        options = replace(options, limit_val_batches=0)
+    if options.strategy == "auto" and device_count(options) * options.num_nodes > 1:
+        options = replace(options, strategy="ddp_find_unused_parameters_true" if config.task == "search" else "ddp")
+    if config.patience:
+        if data.val_records is None:
+            raise InputError(f"patience={config.patience} has no effect, as no images are set aside for validation.")
+        monitor = task.prefix + task.scoreboard.monitor
+        callbacks.insert(
+            0, EarlyStopping(monitor, patience=config.patience, mode="max", check_on_train_epoch_end=False)
+        )
+    folder.dir.mkdir(parents=True, exist_ok=True)
+    trainer = build_trainer(options, folder.dir, callbacks, entries)
+    history = HistoryLogger(folder.history, step) if is_first_rank() else None
+    with open_loggers(config.logger, folder.dir, history, plain(saved)) as loggers:
+        trainer.loggers = loggers
+        if is_first_rank():
+            folder.write_config(saved)
+        try:
+            trainer.fit(task, data, ckpt_path=folder.last if resumed else None, weights_only=True)
+        except SIGTERMException:
+            log.warning("Stopped by SIGTERM. Carry on with resume=%s", folder.dir)
+            sys.exit(128 + signal.SIGTERM)
+        if trainer.global_step == step:
+            log.info("Nothing was left to train. trainer.max_epochs, max_steps and max_time each limit a run.")
+        elif trainer.early_stopping_callback and trainer.early_stopping_callback.stopped_epoch:
+            log.info("Stopped early, after epoch %d.", trainer.early_stopping_callback.stopped_epoch + 1)
+        if keeper.scored_step != trainer.global_step and trainer.limit_val_batches:
+            trainer.validate(task, data, verbose=False)
+        if keeper.best is None:
+            keeper.keep_as_best(trainer, Scores({}, {}))
+        assert keeper.best is not None
+        if trainer.is_global_zero:
+            _report(config, task, data, keeper.best, loggers)
+    return keeper.best.values.get(task.scoreboard.monitor)
+
+
+def _report(config: TrainConfig, task: DetectionTask, data: DetectionData, best: Scores, loggers: list[Logger]) -> None:
+    """Score the best checkpoint if validation has not, measure its cost, and draw the plots."""
+    folder, splits, scores = RunFolder(config.run_dir), data.splits, Scores(task.named(best), best.curves)
+    model = folder.read_model(folder.best).build(config)
+    predictor = TorchPredictor.of(model, config.data, config.trainer)
+    if data.scores_apart and config.trainer.limit_val_batches:
+        final = score_split(splits, *detect_split(predictor, splits.scored, config.data, config.trainer))
+        scores = Scores(final.values | scores.values, final.curves)
+    write_json(folder.metrics, scores.values)
+    cost = quick_cost(model, predictor, example_batches(splits, predictor.resize))
+    write_json(folder.cost, cost)
+
+    figures, history = draw_examples(predictor, splits), plots.read_history(folder.history)
+    figures |= {"losses": plots.plot_losses(history), "precision_recall": plots.plot_precision_recall(scores.curves)}
+    if any(name.startswith("mask_") for name in history):
+        figures["active"] = plots.plot_active(history)
+    if splits.shift or config.ood.name != "erm":
+        figures |= draw_features(model, splits)
+    if isinstance(task, SearchTask):
+        found = plain(task.search.genotype())
+        figures["cells"] = draw_cells({kind: found[kind] for kind in ("normal", "reduction")})
+        figures["search"] = plots.plot_search(history)
+    summary = scores.values | {f"cost/{name}": value for name, value in cost.items()}
+    log_results(loggers, summary, plots.save_plots(folder.plots, figures), task.global_step)
+    if (recall := scores.values.get("mask/recall", 1)) < 0.5:
+        log.warning("The masks reach only %.0f%% of objects. Train for longer, or lower head.threshold.", 100 * recall)

@@ -1,0 +1,83 @@
+"""What every command begins with: its messages, its config, and the stored model that it starts from."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from drone_ood.api.run_folder import RunFolder, as_yaml
+from drone_ood.config.overrides import Overrides
+from drone_ood.config.request import Request, from_stored
+from drone_ood.config.schema import MODEL_KEYS, STORED_KEYS, Config, TrainConfig
+from drone_ood.config.validation import UnknownKey
+from drone_ood.data.splits import Splits
+from drone_ood.errors import InputError
+from drone_ood.inference.artifact import Artifact
+from drone_ood.settings import plain
+from drone_ood.training.ranks import is_first_rank
+
+Settings = Overrides | Request
+"""A mapping, a `key=value` string, or several such strings."""
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if is_first_rank() or record.levelno >= logging.ERROR:
+            print(self.format(record), flush=True)
+
+
+def show_messages() -> None:
+    """Print this package's messages, from one rank only, unless the program has given its logger a handler."""
+    if not (log := logging.getLogger("drone_ood")).handlers:
+        log.handlers, log.propagate = [_Printer()], False
+        log.setLevel(log.level or logging.INFO)
+
+
+def as_request(command: str, settings: tuple[Settings, ...]) -> Request:
+    """The arguments of one of the library's functions."""
+    show_messages()
+    return settings[0] if settings and isinstance(settings[0], Request) else Request(command, settings)  # type: ignore[arg-type]
+
+
+def configure(request: Request) -> tuple[Any, Artifact | None]:
+    """The config, and the model that `ckpt` or `init` names."""
+    if place := request.path("resume"):
+        folder = RunFolder(Path(place).parents[1] if place.endswith(".ckpt") else place)
+        if request.sweep or request.path("run_dir") not in (None, str(folder.dir)):
+            raise InputError("resume= carries on in the run's own folder, one run at a time. For a new run, use init=.")
+        config = request.resolve(
+            _checked(TrainConfig, folder.read_settings(), folder.config) | {"run_dir": str(folder.dir)}
+        )
+        return config, RunFolder.read_model(config.init) if config.init and not folder.holds_run() else None
+    if not (path := request.path("ckpt") or request.path("init")):
+        return request.resolve(), None
+    artifact, keys = RunFolder.read_model(path), MODEL_KEYS if request.name == "train" else STORED_KEYS
+    stored = _checked(Config, artifact.metadata.settings, artifact.path)
+    artifact = replace(artifact, metadata=structs.replace(artifact.metadata, settings=stored))
+    return request.resolve({key: stored[key] for key in keys}), artifact
+
+
+def _checked(schema: type[Config], settings: dict[str, Any], origin: Path) -> dict[str, Any]:
+    """Stored settings in full, so that no default of another model can fill a gap in them."""
+    try:
+        return plain(from_stored(schema, settings))
+    except UnknownKey as error:
+        raise InputError(f"{origin} has the setting {error}, which is not known.") from None
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+
+
+def describe(request: Request) -> str:
+    """The config that a request would run with, as YAML."""
+    return as_yaml(plain(configure(request)[0]))
+
+
+def splits_for(artifact: Artifact, config: Config) -> Splits:
+    """The config's dataset, which must have the model's classes."""
+    splits, names = Splits(config.data, config.shift), artifact.metadata.class_names
+    if splits.source.class_names != names:
+        theirs = ", ".join(splits.source.class_names)
+        raise InputError(f"{artifact.path} detects {', '.join(names)}, but data={config.data.name} has {theirs}.")
+    return splits

@@ -1,0 +1,77 @@
+"""`drone_ood.train`."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+
+from lightning import Callback
+from msgspec.structs import replace
+
+from drone_ood.api.fitting import fit
+from drone_ood.api.run_folder import Run, RunFolder
+from drone_ood.api.session import Settings, as_request, configure
+from drone_ood.api.sweeps import run_in_sweep
+from drone_ood.config.request import from_stored
+from drone_ood.config.schema import TrainConfig
+from drone_ood.errors import InputError
+from drone_ood.inference.artifact import Artifact
+from drone_ood.nas.genotype import Genotype
+from drone_ood.settings import plain
+from drone_ood.training.ranks import is_first_rank, needs_spawning, spawn
+
+
+def train(*settings: Settings, callbacks: Sequence[Callback] = ()) -> Run:
+    """Train a detector, score it and draw what it does. The settings are the command's.
+
+    The Lightning `callbacks` can monitor any score or loss, such as `coco/AP`.
+    """
+    request = as_request("train", settings)
+    config, start = configure(request)
+    if request.sweep:
+        return run_in_sweep(config, request.label, partial(_train, start=start, callbacks=callbacks))
+    folder = RunFolder(config.run_dir)
+    if is_new := config.resume is None and is_first_rank():
+        folder.refuse_used()
+    with folder.occupied() if is_first_rank() else nullcontext():
+        if is_new:
+            folder.write_config(config)
+        try:
+            return _train(config, start, callbacks)
+        except InputError:
+            if is_new and set(folder.dir.iterdir()) <= {folder.config, folder.lock}:
+                folder.config.unlink()
+            raise
+
+
+def _train(config: TrainConfig, start: Artifact | None, callbacks: Sequence[Callback]) -> Run:
+    folder, stage = RunFolder(config.run_dir), config
+    if config.task == "search_retrain":
+        if not folder.search.plots.is_dir():
+            _fit(search := _search_stage(config, folder.search), search, start, callbacks)
+        genotype = {"name": "genotype", "cells": plain(Genotype.read(folder.search.genotype))}
+        found = {"task": "retrain", "genotype": str(folder.search.genotype), "backbone": genotype}
+        stage = from_stored(TrainConfig, plain(config) | found)
+    score = _fit(stage, config, start, callbacks)
+    if not is_first_rank():
+        return Run(folder.dir)
+    folder.write_status(config, "finished", score=score)
+    return folder.read_run()
+
+
+def _search_stage(config: TrainConfig, folder: RunFolder) -> TrainConfig:
+    """The search runs on the shifted split even for a no-shift twin, as the paper's does."""
+    assert config.search is not None
+    name = config.logger.run_name and f"{config.logger.run_name} search"
+    return replace(
+        config,
+        task="search",
+        run_dir=str(folder.dir),
+        optimizer=config.search.optimizer or config.optimizer,
+        average=0.0,
+        shift=replace(config.shift, name=config.shift.name.removesuffix("_iid")),
+        logger=replace(config.logger, run_name=name),
+    )
+
+
+def _fit(stage: TrainConfig, *others: object) -> float | None:
+    return spawn(fit, stage.trainer, stage, *others) if needs_spawning(stage.trainer) else fit(stage, *others)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""The typed schema, composition with Hydra, and migration of stored settings."""

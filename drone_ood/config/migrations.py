@@ -1,0 +1,34 @@
+"""Bringing what earlier releases stored up to date. Nothing else knows of earlier formats."""
+
+import copy
+from typing import Any
+
+from drone_ood.inference.artifact import ENTRY, FORMAT
+
+_ASSIGNERS_1: dict[str, dict[str, Any]] = {
+    "gfl": {"name": "atss"},
+    "fsaf": {"name": "center_region"},
+    "retinanet": {"name": "max_iou", "neg_iou": 0.4, "pos_iou": 0.5, "min_pos_iou": 0.0},
+}
+
+
+def migrate_settings(stored: dict[str, Any], found: int) -> dict[str, Any]:
+    """Plain settings of the format `found`, in today's. Sections that no schema has any more are simply never read."""
+    settings = copy.deepcopy(stored)
+    if found < 2:
+        detector, data, ood = settings["detector"], settings["data"], settings.get("ood", {})
+        rpn = {"name": "max_iou", "neg_iou": 0.3, "pos_iou": 0.7, "min_pos_iou": detector.pop("rescue_iou", 0.3)}
+        settings["assigner"] = _ASSIGNERS_1.get(detector["name"], rpn)
+        ood.update({key.replace("_share", "_ratio"): ood.pop(key) for key in list(ood) if key.endswith("_share")})
+        data.pop("paper", None)
+        data["image_size"] = data["image_size"] or [1333, 800]  # tiles needed none
+        if not settings["backbone"].get("pretrained"):  # the rate applied to no other backbone
+            settings["backbone_rate"] = 1.0
+    settings["data"].pop("url", None)  # a stranger's file must not decide what is fetched
+    return settings
+
+
+def migrate_entries(entries: dict[str, Any]) -> None:
+    """Update the entries of a checkpoint or an export in place."""
+    about = entries[ENTRY]
+    about.update(settings=migrate_settings(about["settings"], about["format"]), format=FORMAT)

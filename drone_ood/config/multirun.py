@@ -1,0 +1,55 @@
+"""Running a command once for each job of a Hydra multirun, under any launcher and sweeper."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
+
+from drone_ood.config.composition import CONF, GROUPS, option_path, search_path
+from drone_ood.config.overrides import quote_path
+from drone_ood.config.request import Request, new_run_dir
+from drone_ood.errors import InputError
+
+
+def multirun(command: str, arguments: Sequence[str], config_dirs: Sequence[str], run: Callable[[Request], Any]) -> None:
+    """Hydra expands the sweep and launches the jobs. Each one's overrides are then resolved as any other run's are."""
+    folders, given = search_path(config_dirs), [quote_path(argument, sweep=True) for argument in arguments]
+    own = [argument for argument in given if not argument.startswith("run_dir=")]
+    folder = Request(command, [argument for argument in given if argument not in own]).path("run_dir") or new_run_dir()
+
+    def for_hydra(argument: str) -> str:
+        key, equals, value = argument.lstrip("+").partition("=")
+        if key in GROUPS and "(" not in value:
+            return f"{key}=" + re.sub(r"[^,]+", lambda name: option_path(key, name[0], folders), value)
+        return argument if key.startswith(("hydra", "~")) or key in GROUPS else f"++{key}{equals}{value}"
+
+    def job(_: Any) -> Any:
+        state = HydraConfig.get()
+        request = Request(command, [*state.overrides.task, {"run_dir": state.runtime.output_dir}], True, config_dirs)
+        lines = (re.sub(r"^\++|(?<=^row=)\w+/", "", line) for line in state.overrides.task)
+        request.swept_values = {key: line for line in lines if (key := line.partition("=")[0]) not in constant}
+        return run(request)
+
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here rather than being printed by Hydra
+    places = [
+        quote_path(f"run_dir={place}").partition("=")[2] for place in (folder, *(f"file://{f}" for f in folders[1:]))
+    ]
+    previous = sys.argv
+    try:
+        parsed = OverridesParser.create().parse_overrides(own)
+        constant = {override.key_or_group for override in parsed if not override.is_sweep_override()}
+        ours = f"hydra.sweep.dir={places[0]}", f"hydra.searchpath=[{','.join(places[1:])}]"
+        sys.argv = [previous[0], "--multirun", *ours, *map(for_hydra, own)]
+        hydra.main(str(CONF), "train", version_base="1.3")(job)()
+    except (HydraException, OmegaConfBaseException) as error:
+        line = getattr(error, "override", None)
+        raise InputError(f"{line} cannot be understood. Settings are written key=value." if line else error) from error
+    finally:
+        sys.argv = previous

@@ -1,0 +1,85 @@
+"""The config of each command. A default that no YAML file gives is here, or in the signature of the part."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from drone_ood.settings import (
+    Count,
+    DataConfig,
+    LoggerConfig,
+    ModelConfig,
+    NonNegative,
+    Part,
+    Ratio,
+    SearchConfig,
+    ShiftConfig,
+    TrainerConfig,
+)
+
+
+class Config(ModelConfig, frozen=True, kw_only=True):
+    """What every command has."""
+
+    run_dir: str = ""
+    data: DataConfig
+    shift: ShiftConfig = ShiftConfig()
+    trainer: TrainerConfig = TrainerConfig()
+
+
+class TrainConfig(Config, frozen=True, kw_only=True):
+    task: Literal["detect", "search", "retrain", "search_retrain"] = "detect"
+    seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
+    optimizer: Part
+    schedule: Part
+    ood: Part
+    nas: str | None = None
+    search: SearchConfig | None = None
+    logger: LoggerConfig = LoggerConfig()
+    init: str | None = None
+    resume: str | None = None
+    genotype: str | None = None
+    stretch: Annotated[float, Meta(ge=1e-3, le=1e6)] = 1.0
+    """The factor that `trainer.max_epochs` has been multiplied by."""
+    patience: Count | None = None
+    average: Ratio = 0.0
+    backbone_rate: NonNegative = 1.0
+    checkpoint_minutes: NonNegative = 15.0
+    compile: bool = False
+
+
+class EvalConfig(Config, frozen=True, kw_only=True):
+    ckpt: str | None = None
+    predictions: str | None = None
+    subset: bool = False
+
+
+class PredictConfig(Config, frozen=True, kw_only=True):
+    ckpt: str | None = None
+    source: str | None = None
+    min_score: Ratio | None = None
+    annotate: bool = True
+    masks: bool = False
+
+
+class ExportConfig(Config, frozen=True, kw_only=True):
+    ckpt: str | None = None
+    format: Literal["onnx", "onnx_fixed", "weights"] = "onnx"
+    shape: tuple[Count, Count] | None = None
+    budget: Count = 3840
+
+
+class BenchmarkConfig(TrainConfig, frozen=True, kw_only=True):
+    ckpt: str | None = None
+    mode: Literal["inference", "train"] = "inference"
+    active: Ratio | None = None
+    batch: Count = 1
+    images: Count = 8
+    seconds: NonNegative = 10.0
+    steps: Count = 30
+
+
+MODEL_KEYS = ModelConfig.__struct_fields__
+STORED_KEYS = (*MODEL_KEYS, "data", "shift")
+"""The sections that every stored model has."""
+PATH_KEYS = ("run_dir", "ckpt", "init", "resume", "genotype", "source", "predictions", "data.root", "data.domains")

@@ -1,0 +1,60 @@
+"""Running an exported file in ONNX Runtime, where a checkpoint would run in PyTorch."""
+
+import logging
+
+import numpy as np
+import onnxruntime
+import torch
+
+from drone_ood.data.images import Resize
+from drone_ood.errors import InputError
+from drone_ood.inference.artifact import Artifact
+from drone_ood.inference.predictor import Prediction, Predictor
+from drone_ood.settings import DataConfig, ModelConfig, TrainerConfig, flatten, plain
+from drone_ood.structures import Batch, Detections
+
+log = logging.getLogger(__name__)
+
+
+class OnnxPredictor(Predictor):
+    """Of the model's settings, only `detector.min_score` can change after an export, and only upwards."""
+
+    def __init__(self, artifact: Artifact, model: ModelConfig, data: DataConfig, trainer: TrainerConfig) -> None:
+        stored, shape, detector = artifact.metadata.settings, artifact.metadata.shape, model.detector.options
+        asked = flatten({name: plain(getattr(model, name)) for name in ModelConfig.__struct_fields__})
+        asked |= {"data.image_size": plain(data.image_size), "data.tile": data.tile and stored["data"]["tile"]}
+        self.min_score, inside = asked.pop("detector.min_score"), flatten(stored)
+        changed = [key for key, value in asked.items() if value != inside.get(key)]
+        changed += ["data.tile"] * bool(data.tile and not inside["data.tile"])
+        changed += ["detector.min_score"] * (self.min_score < inside["detector.min_score"])
+        if changed:
+            raise InputError(f"{artifact.path} has {changed[0]} built in. Export again with this setting.")
+        resize = Resize(shape) if shape and not data.tile else Resize.of(data)  # it resizes its one shape itself
+        super().__init__(torch.device("cpu"), resize, data.tile, detector["nms_iou"])
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+        kinds = ("CPU",) if trainer.accelerator == "cpu" else ("CUDA", "CPU")
+        providers = [name for name in onnxruntime.get_available_providers() if name.startswith(kinds)]
+        try:
+            self.session = onnxruntime.InferenceSession(artifact.entries["graph"], options, providers)
+        except Exception as error:  # its errors share no narrower base class
+            raise InputError(f"{artifact.path} is not a drone-ood export, or it is damaged.") from error
+
+    def run(self, batch: Batch) -> list[Prediction]:
+        found, wanted = [], self.session.get_inputs()[0].shape
+        for image, (width, height), scale in zip(batch.images, batch.sizes.int().tolist(), batch.scales, strict=True):
+            pixels = np.ascontiguousarray(image.permute(1, 2, 0)[:height, :width].numpy())
+            if isinstance(wanted[0], int) and list(pixels.shape) != wanted:
+                given = "x".join(str(round(side)) for side in (scale * torch.tensor([width, height])).tolist())
+                raise InputError(f"This export takes only {wanted[1]}x{wanted[0]} images, not {given}.")
+            *parts, active, overflow = self.session.run(
+                ["boxes", "scores", "labels", "active", "overflow"], {"image": pixels}
+            )
+            if overflow:
+                log.warning(
+                    "%d active positions did not fit this export's budget, so objects may be missing.", overflow
+                )
+            boxes, scores, labels = (torch.from_numpy(part[parts[1] > self.min_score]) for part in parts)
+            found.append(Prediction(Detections(boxes * scale.repeat(2), scores, labels), None, float(active)))
+        return found

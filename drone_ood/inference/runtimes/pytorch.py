@@ -1,0 +1,92 @@
+"""Running a detector in PyTorch."""
+
+import copy
+
+import torch
+from torch import nn
+
+from drone_ood.data.images import Resize
+from drone_ood.devices import allows_half, choose_device, make_current
+from drone_ood.inference.fusion import fuse_backbone
+from drone_ood.inference.graphs import GraphCache
+from drone_ood.inference.placement import Placed, place
+from drone_ood.inference.predictor import Prediction, Predictor
+from drone_ood.models.backbones.features import Backbone
+from drone_ood.models.detectors.base import Detector
+from drone_ood.models.necks.folded_fpn import FoldedFPN
+from drone_ood.models.necks.fpn import FPN
+from drone_ood.settings import DataConfig, TrainerConfig
+from drone_ood.sparse import backend
+from drone_ood.sparse.conv import break_even
+from drone_ood.structures import Batch, Detections
+
+
+@torch.no_grad()
+def optimise(model: Detector, device: torch.device, half: bool) -> Detector:
+    """A copy of `model` for inference alone, with its norms and neck folded."""
+    model = copy.deepcopy(model).to(device).eval()
+    if isinstance(model.backbone, Backbone):
+        model.backbone.body = fuse_backbone(model.backbone.body, cudnn=half and backend.has_kernels(device))
+    if isinstance(model.neck, FPN) and FoldedFPN.pays(model.neck):
+        model.neck = FoldedFPN(model.neck)
+    if half:  # the head's norms and all decoding stay in single precision
+        layers = [module for module in model.modules() if isinstance(module, nn.Conv2d | nn.Linear)]
+        for part in (model.backbone, model.neck, *layers):
+            part.half()
+    model.to(memory_format=torch.channels_last)
+    return model.requires_grad_(False)
+
+
+class TorchPredictor(Predictor):
+    """Runs a snapshot of `model` on `device`. On CUDA it uses graphs, and half precision unless `half=False`."""
+
+    def __init__(
+        self,
+        model: Detector,
+        device: torch.device,
+        half: bool = True,
+        resize: Resize | None = None,
+        tile: int | None = None,
+    ) -> None:
+        super().__init__(device, resize or Resize(None), tile, model.nms_iou)
+        make_current(device)
+        with torch.autocast(device.type, enabled=False):  # or validation would fold the weights in half precision
+            self.model = optimise(model, device, half and device.type == "cuda")
+        self.graphs = GraphCache(self.model, device) if backend.has_kernels(device) and model.fixed_shapes else None
+
+    @staticmethod
+    def of(
+        model: Detector, data: DataConfig, trainer: TrainerConfig, device: torch.device | None = None
+    ) -> "TorchPredictor":
+        """The predictor that these sections of a config ask for."""
+        device = device or choose_device(trainer)
+        return TorchPredictor(model, device, allows_half(trainer.precision), Resize.of(data), data.tile)
+
+    def placed(self, batch: Batch, image: int, found: Prediction) -> list[Placed]:
+        if found.masks is None:
+            return []
+        width, height = batch.images.shape[:1:-1] if self.tile is None else batch.sizes[image].int().tolist()
+        return list(place(found.masks, (width, height), self.model.strides, self.tile))
+
+    @torch.no_grad()
+    def run(self, batch: Batch) -> list[Prediction]:
+        head = self.model.head
+        make_current(self.device)
+        with torch.autocast(self.device.type, enabled=False):
+            if self.graphs:
+                rows, masks = self.graphs(batch.images, batch.sizes, variant=head.crowded)
+            else:
+                rows, masks = self.model(batch.images.to(self.device), batch.sizes.to(self.device))
+        rows, masks = rows.cpu(), None if masks is None else masks.cpu()
+        boxes, counts = rows[..., :4] * batch.scales.cpu().repeat(1, 2)[:, None], rows[..., 4].count_nonzero(1).tolist()
+        found = [
+            Prediction(
+                Detections(boxes[at, :count], rows[at, :count, 4], rows[at, :count, 5].long()),
+                None if masks is None else masks[:, at],
+                1.0 if masks is None else int(masks[:, at].count_nonzero()) / masks[:, at].numel(),
+            )
+            for at, count in enumerate(counts)
+        ]
+        active = sum(result.active for result in found) / len(found)
+        head.crowded = masks is not None and active > break_even(head.width, self.device)
+        return found

@@ -1,0 +1,1 @@
+"""Assigners decide which ground-truth box each prior learns."""

@@ -1,0 +1,37 @@
+"""What a detector asks of an assigner."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from drone_ood.models.detectors.anchors import Anchors
+from drone_ood.sparse.layout import Layout
+from drone_ood.structures import Targets
+
+BACKGROUND, UNDECIDED = -1, -2
+"""The `matched_gt_idx` of a negative prior, and of one that is left out of the loss."""
+
+
+class Priors(NamedTuple):
+    """What a detector predicts from: `anchors.count` priors at each position of `layout`."""
+
+    layout: Layout
+    strides: Tensor
+    """`[levels]`."""
+    anchors: Anchors
+
+    def boxes(self, indices: Tensor | None = None) -> Tensor:
+        """`[..., 4]` anchors of one image at `indices`, counted position by position. All of them by default."""
+        return self.anchors(self.layout, self.strides, indices)
+
+    def per_prior(self, values: Tensor) -> Tensor:
+        """Repeat `[batch, positions]` values for each prior of a position."""
+        return values.repeat_interleave(self.anchors.count, 1)
+
+
+class Assigner:
+    """Any assigner works with any detector."""
+
+    def __call__(self, targets: Targets, priors: Priors) -> Tensor:
+        """`[batch, priors]` `matched_gt_idx`: an index into `targets.boxes`, `BACKGROUND` or `UNDECIDED`."""
+        raise NotImplementedError

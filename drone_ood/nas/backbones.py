@@ -1,0 +1,21 @@
+"""The super-net and a genotype's network as backbones. They need timm, which is loaded only when one is built."""
+
+from torch import nn
+
+from drone_ood.models.backbones.features import BACKBONES
+from drone_ood.nas.genotype import Genotype, Space
+
+
+def _supernet(cells: Space) -> nn.Module:
+    from drone_ood.nas.networks import SuperNet
+
+    return SuperNet(cells)
+
+
+def _subnet(cells: Genotype) -> nn.Module:
+    from drone_ood.nas.networks import SubNet
+
+    return SubNet(cells)
+
+
+BACKBONES.update(supernet=_supernet, genotype=_subnet)
