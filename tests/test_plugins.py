@@ -35,7 +35,18 @@ def train_and_predict(command, site, folder):
     def call(*arguments):
         subprocess.run([*command, *arguments], cwd=folder, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
 
-    call("train", "-m", "mask=generous", "mask.factor=3", "loss=quiet", *QUICK, OPEN, "run_dir=run")
+    call(
+        "train",
+        "-m",
+        "mask=generous",
+        "mask.factor=3",
+        "loss=quiet",
+        *QUICK,
+        OPEN,
+        "head.depth=1",
+        "head.threshold=0.01",
+        "run_dir=run",
+    )
     call("predict", "ckpt=run/0", f"source={write_image(folder / 'a.jpg')}", "min_score=0", "run_dir=out")
     assert read_json(folder / "out/predictions.json") and "loss/quiet" in read_history(folder / "run/0/metrics.csv")
     assert "mask=generous is not known" in refusal("eval", f"ckpt={folder / 'run/0'}")
