@@ -15,8 +15,8 @@ import torch
 
 from drone_ood.bdd100k_format import CLASSES
 from drone_ood.data.readers.bdd100k import BDD100K
+from drone_ood.metrics.evaluator import Evaluator
 from drone_ood.metrics.results.base import as_detections
-from drone_ood.metrics.scoreboard import Scoreboard
 from drone_ood.structures import Record
 
 
@@ -57,10 +57,10 @@ def _score(protocols: list[str], images: int, objects: int, detections: int) -> 
         picks = random.integers(objects, size=detections)
         shifted = boxes[picks] + np.tile(random.normal(0, 8, (detections, 2)), 2)
         found.append(as_detections(np.column_stack([shifted, labels[picks], random.random(detections)])))
-    start, board = perf_counter(), Scoreboard(protocols, records, CLASSES)
+    start, evaluator = perf_counter(), Evaluator(protocols, records, CLASSES)
     for image, each in enumerate(found):
-        board.update(image, each)
-    board.finish()
+        evaluator.update(image, each)
+    evaluator.finish()
     return perf_counter() - start
 
 

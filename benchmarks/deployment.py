@@ -13,7 +13,7 @@ import drone_ood
 from benchmarks import subjects
 from drone_ood.inference.runtimes.pytorch import TorchPredictor
 from drone_ood.models.detectors.base import Detector
-from drone_ood.profiling.timing import race
+from drone_ood.profiling.timing import time_interleaved
 
 _SIZE = "data.image_size=[1344,800]"
 
@@ -36,7 +36,7 @@ def onnx_runtime(device: torch.device, folder: Path) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as place:
             exported = drone_ood.export({"ckpt": _save(model, head, Path(place, "model.ckpt")), "run_dir": place})
             calls[head] = partial(drone_ood.load(exported), batch.images[0])
-    times = {name: float(np.median(each)) for name, each in race(calls, cpu, 15).items()}
+    times = {name: float(np.median(each)) for name, each in time_interleaved(calls, cpu, 15).items()}
     return {f"{name}/ms": time for name, time in times.items()} | {"dense/x ceasc": times["dense"] / times["ceasc"]}
 
 
@@ -63,5 +63,5 @@ def predict_command(device: torch.device, folder: Path) -> dict[str, float]:
                 _predict_seconds(*common, f"source={place}/{frames}{suffix}") for frames in (2, 2, 2 + count)
             )
             results[f"{name}/frames per second"] = count / (long - short)
-    bare = race({"": partial(TorchPredictor(model, device), batch)}, device, 10, 3)[""]
+    bare = time_interleaved({"": partial(TorchPredictor(model, device), batch)}, device, 10, 3)[""]
     return results | {"predictor alone/frames per second": 1000 / float(bare.mean())}

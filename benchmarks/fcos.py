@@ -20,6 +20,7 @@ from drone_ood.data.images import Resize
 from drone_ood.data.loading import TrainBatchSampler, make_loader
 from drone_ood.data.module import DetectionData
 from drone_ood.data.samples import DetectionDataset
+from drone_ood.data.splits import Splits
 from drone_ood.devices import choose_device, training_precision
 from drone_ood.files import write_json
 from drone_ood.inference.evaluation import detect_split, score_split
@@ -107,7 +108,7 @@ def main(overrides: list[str]) -> None:
     if config.trainer.max_steps < 1:
         sys.exit(__doc__)
     torch.manual_seed(config.seed)
-    data, folder = DetectionData(config.data, config.shift, config.seed), Path(config.run_dir)
+    data, folder = DetectionData(Splits(config.data, config.shift), config.seed), Path(config.run_dir)
     predictor = FCOSPredictor(config, len(data.source.class_names), download=True)
     train(predictor, data, config)
     scores = score_split(data.splits, *detect_split(predictor, data.splits.scored, config.data, config.trainer)).values

@@ -25,7 +25,7 @@ from drone_ood.data.splits import Splits
 from drone_ood.inference.predictor import Predictor
 from drone_ood.inference.runtimes import open_predictor
 from drone_ood.inference.runtimes.pytorch import TorchPredictor
-from drone_ood.profiling.timing import race
+from drone_ood.profiling.timing import time_interleaved
 from drone_ood.reporting import plots
 from drone_ood.reporting.examples import example_batches
 from drone_ood.reporting.tables import print_table
@@ -59,7 +59,7 @@ def main(folder: Path) -> None:
     jobs = {name: [partial(predictor, batch) for batch in own] for name, (predictor, own) in models.items()}
     # An untrained mask keeps its ratio only on the image that it was set on, so each image has its own model.
     jobs[wide] = [partial(TorchPredictor(subjects.ceasc(batch, device), device), batch) for batch in batches]
-    times = race({name: partial(_call_all, calls) for name, calls in jobs.items()}, device, 40, 2)
+    times = time_interleaved({name: partial(_call_all, calls) for name, calls in jobs.items()}, device, 40, 2)
     latency = {name: float(np.median(each)) / len(jobs[name]) for name, each in times.items()}
 
     points = {}

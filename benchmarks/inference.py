@@ -12,7 +12,7 @@ from benchmarks import plain, subjects
 from drone_ood.inference.runtimes.pytorch import TorchPredictor
 from drone_ood.profiling.cost import count_gmac
 from drone_ood.profiling.profile import stage_calls
-from drone_ood.profiling.timing import race
+from drone_ood.profiling.timing import time_interleaved
 from drone_ood.reporting.plots import save_plots
 
 Results = dict[str, float]
@@ -33,7 +33,7 @@ def against_peers(device: torch.device, folder: Path) -> Results:
             "torchvision RetinaNet": subjects.torchvision_detector(RetinaNet, batch, device),
             "torchvision FCOS": subjects.torchvision_detector(FCOS, batch, device),
         }
-        times = race(calls, device, *((2, 3) if device.type == "cuda" else (60, 1)))
+        times = time_interleaved(calls, device, *((2, 3) if device.type == "cuda" else (60, 1)))
         for name, values in times.items():
             results[f"batch {size}/{name}/ms"] = float(np.median(values))
             results[f"batch {size}/{name}/x ceasc"] = float(np.median(values) / np.median(times["ceasc"]))
@@ -51,7 +51,7 @@ def against_active_ratio(device: torch.device, folder: Path) -> Results:
         for share in shares:
             sparse = TorchPredictor(subjects.ceasc(batch, device, share, width), device)
             sparse(batch)  # tells the head what share to expect
-            times = race({"sparse": stage_calls(sparse, batch)["head"], "dense": dense_head}, device, 0.2)
+            times = time_interleaved({"sparse": stage_calls(sparse, batch)["head"], "dense": dense_head}, device, 0.2)
             curves.append([float(np.median(values)) for values in times.values()])
             results[f"width {width}, {share:.0%} active/sparse/ms"] = curves[-1][0]
             results[f"width {width}, {share:.0%} active/dense/ms"] = curves[-1][1]
@@ -69,7 +69,7 @@ def every_detector(device: torch.device, folder: Path) -> Results:
         sparse = subjects.ceasc(batch, device, width=width, detector=name)
         models = {"dense": subjects.dense(sparse, batch, device), "sparse": sparse}
         calls = {kind: partial(TorchPredictor(model, device), batch) for kind, model in models.items()}
-        times = race(calls, device, *((1, 3) if device.type == "cuda" else (12, 0)))
+        times = time_interleaved(calls, device, *((1, 3) if device.type == "cuda" else (12, 0)))
         milliseconds, gmac = (
             [float(np.median(each)) for each in times.values()],
             [count_gmac(m, batch) for m in models.values()],

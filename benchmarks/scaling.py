@@ -9,7 +9,7 @@ import torch
 from benchmarks import subjects
 from benchmarks.training import training_step
 from drone_ood.inference.runtimes.pytorch import TorchPredictor
-from drone_ood.profiling.timing import peak_megabytes, race
+from drone_ood.profiling.timing import peak_megabytes, time_interleaved
 
 
 def scaling(device: torch.device, folder: Path) -> dict[str, float]:
@@ -29,7 +29,7 @@ def scaling(device: torch.device, folder: Path) -> dict[str, float]:
         batch, name = subjects.scenes(**case), f"{axis} {value}".replace("count", "batch")
         predictor = TorchPredictor(subjects.ceasc(batch, device, width=width), device)
         step = training_step(subjects.ceasc(batch, device, width=width, training=True), batch, on_gpu)
-        times = race({"infer": partial(predictor, batch), "train": step}, device, 0.3, 3 if on_gpu else 1)
+        times = time_interleaved({"infer": partial(predictor, batch), "train": step}, device, 0.3, 3 if on_gpu else 1)
         eager = partial(predictor.model, batch.images.to(device), batch.sizes.to(device))
         for kind, call in {"infer": eager, "train": step}.items():
             results[f"{name}/{kind}/ms"] = float(np.median(times[kind]))

@@ -15,7 +15,7 @@ from benchmarks import plain, subjects
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
 from drone_ood.ood.base import Step
-from drone_ood.profiling.timing import peak_megabytes, race
+from drone_ood.profiling.timing import peak_megabytes, time_interleaved
 from drone_ood.structures import Batch, Targets
 
 
@@ -54,7 +54,7 @@ def against_plain(device: torch.device, folder: Path) -> dict[str, float]:
     steps = {"ceasc": training_step(model, batch, on_gpu), "guided": training_step(guided, batch, on_gpu)}
     for name, mixed in {"plain fp32": False, **({"plain mixed": True} if on_gpu else {})}.items():
         steps[name] = training_step(subjects.channels_first(model), batch, mixed, ours=False)
-    times = race(steps, device, 4, 3 if on_gpu else 1)
+    times = time_interleaved(steps, device, 4, 3 if on_gpu else 1)
     results = {}
     for name, step in steps.items():
         results[f"{name}/ms"] = float(np.median(times[name]))
@@ -101,4 +101,4 @@ def nas_steps(device: torch.device, folder: Path) -> dict[str, float]:
     }
     steps["Cascade R-CNN"] = training_step(cascade.to(device), batch, False)
     steps["torchvision Faster R-CNN and two more stages"] = _torchvision_step(batch, device, 2)
-    return {f"{name}/ms": float(np.median(times)) for name, times in race(steps, device, 4).items()}
+    return {f"{name}/ms": float(np.median(times)) for name, times in time_interleaved(steps, device, 4).items()}

@@ -1,5 +1,7 @@
 """The device and precision that the `trainer` settings ask for."""
 
+from functools import cache
+
 import torch
 
 from drone_ood.errors import InputError
@@ -26,13 +28,21 @@ def make_current(device: torch.device) -> None:
         torch.cuda.set_device(device)
 
 
+@cache
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies in bfloat16 natively."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def training_precision(asked: str | int, device: torch.device) -> str | int:
-    """`auto` is mixed precision on a GPU, in bfloat16 where that is native, and single precision on a CPU."""
-    if asked != "auto":
+    """`auto` is mixed precision on a GPU, in bfloat16 where that is native. `mixed` adds the CPUs that have it."""
+    if asked not in ("auto", "mixed"):
         return asked
     if device.type == "cpu":
-        return "32-true"
-    return "bf16-mixed" if torch.cuda.get_device_capability(device) >= (8, 0) else "16-mixed"
+        return "bf16-mixed" if asked == "mixed" and has_bfloat16(device) else "32-true"
+    return "bf16-mixed" if has_bfloat16(device) else "16-mixed"
 
 
 def allows_half(asked: str | int) -> bool:

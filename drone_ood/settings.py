@@ -45,12 +45,12 @@ class LossConfig(Section, frozen=True, kw_only=True):
     lambda_p: NonNegative | None = None
 
     def weights(self, *names: str) -> dict[str, float]:
-        """Those of the named weights that the model has."""
+        """The named loss weights that the model has."""
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 class ModelConfig(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What describes a detector."""
+    """The sections that describe a detector."""
 
     width: Annotated[int, Meta(ge=8, le=2048)]
     backbone: Part
@@ -85,6 +85,7 @@ class DataConfig(Part, frozen=True, kw_only=True):
     shifts: dict[str, dict[Literal["source", "target"], list[str]]] = {}
     holdout: Annotated[float, Meta(ge=0, le=0.9)] = 0.15
     workers: Natural | Literal["auto"] = "auto"
+    cache_gb: NonNegative = 1.0
 
 
 class TrainerConfig(Section, frozen=True, kw_only=True):
@@ -132,7 +133,7 @@ class SearchConfig(Section, frozen=True, kw_only=True):
 
 
 class FitConfig(Struct, frozen=True, kw_only=True):
-    """What a LightningModule needs of the config."""
+    """The part of a config that a LightningModule reads."""
 
     seed: int
     trainer: TrainerConfig

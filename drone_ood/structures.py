@@ -82,10 +82,10 @@ class Detections(NamedTuple):
     labels: Tensor
 
 
-class MaskUse(NamedTuple):
-    """What a head computed for one image."""
+class MaskStats(NamedTuple):
+    """Statistics of a head's masks on one image."""
 
     active: float
     """The ratio of positions that were computed."""
-    reached: np.ndarray | None = None
+    recalled: np.ndarray | None = None
     """For each of the image's objects, whether a computed position lies in it. None without masks."""

@@ -23,13 +23,13 @@ from tests.support import refusal, run, write_text
 
 
 def at(chosen, *keys):
-    flat = flatten(plain(chosen))
+    flat = flatten(plain(chosen)) | dict.fromkeys(chosen.auto, "auto")
     return [flat.get(key) for key in keys]
 
 
 PINNED = "width backbone.name mask.name optimizer.name optimizer.lr "
 PINNED += "data.batch_size trainer.max_epochs data.repeats data.crop"
-RESNET, FAST = "resnet18.tv_in1k", "convnext_atto.d2_in1k"
+RESNET, FAST = "resnet18.tv_in1k", "mobilenetv4_conv_small.e2400_r224_in1k"
 
 
 @pytest.mark.parametrize(
@@ -45,14 +45,16 @@ RESNET, FAST = "resnet18.tv_in1k", "convnext_atto.d2_in1k"
         ("data=visdrone size=small", [64, RESNET, "amm", "adamw", 4e-4, 4, 4, 1, 320]),
         (
             "data=visdrone size=small experiment=drone_fast stretch=0.5",
-            [64, FAST, "guided", "adamw", 2e-3, 4, 2, 1, 320],
+            [96, FAST, "guided", "muon", 2e-3, 4, 2, 1, 320],
         ),
-        ("data=visdrone size=finetune", [64, FAST, "guided", "adamw", 2e-3, 8, 36, 1, None]),
-        ("data=yolo", [64, FAST, "guided", "adamw", 2e-3, 8, 36, 1, None]),
-        ("data=coco init=x", [64, FAST, "guided", "adamw", 4e-4, 8, 36, 1, None]),
+        ("data=visdrone size=finetune", [96, FAST, "guided", "muon", 2e-3, 8, "auto", 1, "auto"]),
+        ("data=yolo", [96, FAST, "guided", "muon", 2e-3, 8, "auto", 1, "auto"]),
+        ("data=coco init=x", [96, FAST, "guided", "muon", 4e-4, 8, "auto", 1, "auto"]),
         ("data=yolo size=paper", [512, RESNET, "amm", "sgd", 0.01, 4, 15, 5, None]),
-        ("data=yolo recipe=paper", [512, RESNET, "amm", "sgd", 0.01, 8, 36, 1, None]),
-        ("data=yolo size=small", [64, FAST, "guided", "adamw", 4e-4, 4, 4, 1, 320]),
+        ("data=yolo recipe=paper", [512, RESNET, "amm", "sgd", 0.01, 8, "auto", 1, "auto"]),
+        ("data=yolo size=small", [64, FAST, "guided", "muon", 4e-4, 4, 4, 1, 320]),
+        ("data=yolo size=paper task=detect", [512, RESNET, "amm", "sgd", 0.01, 4, 15, 5, None]),
+        ("data=visdrone experiment=drone_fast", [96, FAST, "guided", "muon", 2e-3, 8, 150, 6, 320]),
         ("data=bdd100k experiment=nasdo task=search", [256, "supernet", None, "sgd", 0.025, 8, 500, 1, None]),
         ("data=visdrone row=retinanet256_resnet50", [256, "resnet50.tv_in1k", None, "sgd", 0.01, 4, 15, 5, None]),
     ],
@@ -103,7 +105,7 @@ def test_wandb_is_online_only_with_a_key(monkeypatch, tmp_path):
 @pytest.mark.parametrize("data", ["coco", "yolo"])
 def test_own_data_gets_a_recipe_that_gives_way_to_what_is_typed(data):
     keys = "mask.name", "loss.beta", "width", "head.depth"
-    assert at(config(f"data={data}"), *keys) == ["guided", 1, 64, 2]
+    assert at(config(f"data={data}"), *keys) == ["guided", 1, 96, 2]
     assert at(config(f"data={data}", "mask=amm", "width=96", "head.depth=3"), *keys) == ["amm", 10, 96, 3]
     assert at(config(f"data={data}", "detector=faster_rcnn"), "neck.strides") == [[4, 8, 16, 32, 64]]
     assert config(f"data={data}", "experiment=ceasc_table3", "row=ceasc").mask.name == "amm"

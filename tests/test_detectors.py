@@ -72,7 +72,7 @@ def test_rpn_losses_equal_torchvisions(monkeypatch):
 
 
 def test_second_stage_targets_and_losses_equal_torchvisions():
-    targets, stage = random_targets([6, 3], (100, 100)), roi.RoIStage(8, 16, 3, roi.StageRecipe(0.5, (0.1, 0.2)))
+    targets, stage = random_targets([6, 3], (100, 100)), roi.RoIStage(8, 16, 3, roi.StageConfig(0.5, (0.1, 0.2)))
     proposals = [random_targets([300], (100, 100)).boxes for _ in range(2)]
     regions = roi.choose_regions(proposals, targets, 0.5, 10**4)
     theirs = roi_heads.RoIHeads(None, None, None, 0.5, 0.5, 10**4, 0.25, None, 0.05, 0.5, 100)

@@ -10,13 +10,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import plain
 from benchmarks.training import training_losses
-from drone_ood.inference.placement import Placed, coverage, place, reached
+from drone_ood.inference.placement import LevelMasks, coverage, place, reached
 from drone_ood.inference.tiles import tile_windows
-from drone_ood.metrics.masks import mask_scores, tally
+from drone_ood.metrics.masks import mask_counts, mask_scores
 from drone_ood.models.heads.base import Branch
 from drone_ood.models.heads.ceasc import CEASCHead
 from drone_ood.models.heads.masks import GuidedMask
-from drone_ood.structures import MaskUse
+from drone_ood.structures import MaskStats
 from tests.support import random_batch, randomise, read_json, run, small_model
 from tests.test_sparse_head import ODD_SHAPES, assert_near, by_position, unlike_images
 
@@ -136,11 +136,11 @@ def test_reached_objects_equal_a_search_of_every_position(seed, tile):
 
 def test_recall_counts_objects_by_size():
     boxes = np.array([[0, 0, side, side] for side in (10, 20, 30, 100)], float)
-    first = tally(MaskUse(0.1, np.array([True, False, False, True])), boxes)
-    second = tally(MaskUse(0.3, np.array([True])), boxes[:1])
+    first = mask_counts(MaskStats(0.1, np.array([True, False, False, True])), boxes)
+    second = mask_counts(MaskStats(0.3, np.array([True])), boxes[:1])
     want = {"mask/active": 0.2, "mask/recall": 0.6, "mask/recall_small": 0.5, "mask/recall_large": 1.0}
     assert mask_scores(np.stack([first, second])) == pytest.approx(want)
-    assert mask_scores(tally(MaskUse(1.0), boxes)[None]) == {"mask/active": 1.0}
+    assert mask_scores(mask_counts(MaskStats(1.0), boxes)[None]) == {"mask/active": 1.0}
 
 
 def test_the_threshold_is_a_dial_and_recall_is_given_for_each_domain(tmp_path, trained):
@@ -165,5 +165,5 @@ def test_the_threshold_is_a_dial_and_recall_is_given_for_each_domain(tmp_path, t
 def test_a_drawn_position_is_centred_where_its_boxes_are_measured_from(stride):
     masks = np.zeros((1, 128 // stride, 128 // stride), bool)
     masks[0, 1, 2] = True
-    lit = np.argwhere(coverage([Placed(masks, stride, (0, 0, 128, 128))], (128, 128)))
+    lit = np.argwhere(coverage([LevelMasks(masks, stride, (0, 0, 128, 128))], (128, 128)))
     assert len(lit) == (stride // 4) ** 2 and (4 * (lit + 0.5).mean(0)).tolist() == [stride, 2 * stride]

@@ -7,7 +7,7 @@ from torchvision.ops import batched_nms, box_iou
 
 from benchmarks import plain, subjects
 from drone_ood.errors import InputError
-from drone_ood.inference.fusion import fuse_backbone
+from drone_ood.inference.fusion import fuse
 from drone_ood.inference.runtimes.pytorch import TorchPredictor, optimise
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.nms import suppress
@@ -36,7 +36,7 @@ def test_folded_fpn_equals_the_fpn(channels, top, levels):
 def test_folded_backbone_equals_the_backbone(name):
     body, x = randomise(timm.create_model(name, features_only=True)).double().eval(), torch.randn(2, 3, 64, 96).double()
     want = body(x)
-    fused = fuse_backbone(body, cudnn=False)
+    fused = fuse(body, cudnn=False)
     torch.testing.assert_close(list(fused(x)), want)
     assert name == "resnetv2_18" or not any(isinstance(module, torch.nn.BatchNorm2d) for module in fused.modules())
 

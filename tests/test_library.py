@@ -13,6 +13,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 import drone_ood
 from drone_ood.api.run_folder import RunFolder
 from drone_ood.api.session import configure
+from drone_ood.config.multirun import multirun
 from drone_ood.config.request import Request
 from drone_ood.models.build import HEADS
 from drone_ood.models.heads.ceasc import CEASCHead
@@ -48,7 +49,7 @@ def test_training_says_its_device_length_and_time_left_even_in_a_thread(tmp_path
     thread.start()
     thread.join()
     printed = capsys.readouterr().out
-    assert "Training on " in printed and "for 2 steps (2 epochs)" in printed and "Epoch 2: 0:00:00 left" in printed
+    assert "Training on " in printed and "for 2 steps (epochs: 2)" in printed and "Epoch 2: 0:00:00 left" in printed
 
 
 def test_lightning_callbacks_can_monitor_scores(tmp_path):
@@ -110,6 +111,24 @@ def test_a_sweep_is_deduplicated_by_the_stored_model_and_not_the_default_one(bas
     data = "data=yolo", f"data.root={tmp_path / 'data'}", "data.image_size=160", "data.batch_size=1", *QUICK[3:]
     run("train", "-m", "loss.alpha=0,10", f"init={base.dir}", *data, f"run_dir={tmp_path / 'sweep'}")
     assert [rebuild(tmp_path / "sweep" / job).head.alpha for job in "01"] == [0, 10]
+
+
+def test_a_finished_run_is_not_relabelled(base):
+    before = (base.dir / "config.yaml").read_text()
+    assert "would have no effect" in refusal("train", f"resume={base.dir}", "optimizer.lr=0.5")
+    assert "head.start=0.1 has no effect" in refusal("train", f"resume={base.dir}", "head.start=0.1")
+    assert (base.dir / "config.yaml").read_text() == before
+
+
+def test_a_typed_recipe_replaces_the_network_of_init():
+    assert resolved("train", "data=yolo", "init=drone_fast", "recipe=paper").width == 512
+
+
+@pytest.mark.parametrize(("rows", "jobs"), [("glob(fixed_9*)", 3), ("choice(dense,ceasc)", 2)])
+def test_rows_take_hydras_sweep_functions(tmp_path, rows, jobs):
+    requests = []
+    multirun("train", [f"row={rows}", f"run_dir={tmp_path}"], [], requests.append)
+    assert len({request.label for request in requests}) == jobs
 
 
 def test_resuming_applies_a_stretch_once(tmp_path):

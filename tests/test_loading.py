@@ -41,7 +41,7 @@ def test_boxes_move_with_their_pixels(seed, crop):
     pixels = np.zeros((128, 160, 3), np.uint8)
     pixels[50:70, 60:90] = 255
     boxes = np.array([[60, 50, 90, 70], [10, 10, 20, 10], [60, 50, 90, 70]], np.float32)
-    result = Augment("paper", crop)(Sample(pixels, boxes, np.array([7, 8, -1])), seed)
+    result = Augment("paper", crop)(Sample(pixels, boxes, np.array([7, 8, -1])), Resize(None), seed)
     assume(crop is None or 7 in result.labels)
     assert result.labels.tolist() == [7, -1]
     rows, columns = np.nonzero(result.pixels.min(2) > 215)

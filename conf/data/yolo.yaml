@@ -5,4 +5,7 @@ defaults:
 
 data:
   name: yolo
-  image_size: [1333, 800] # long and short side
+
+when: # unless the shipped model's backbone is not the one to train
+  recipe=fast,accurate backbone=mobilenetv4_s backbone.name=null backbone.pretrained=null:
+    init: drone_fast

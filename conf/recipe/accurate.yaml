@@ -1,8 +1,8 @@
 # @package _global_
-# The fast recipe with a larger backbone and a wider head.
+# The fast recipe at a larger input.
 defaults:
   - fast
-  - override /backbone: convnext_pico
   - _self_
 
-width: 96
+data:
+  image_size: [1920, 1152]

@@ -1,2 +1,4 @@
 # @package _global_
 # The papers' models, which the other defaults already describe.
+defaults:
+  - override /mask: amm

@@ -34,5 +34,5 @@ backbone:
 when:
   optimizer=adamw:
     optimizer: { lr: 3.0e-3 }
-  neck=fpn detector!=faster_rcnn,cascade_rcnn:
+  neck=fpn,residual_fpn detector!=faster_rcnn,cascade_rcnn:
     neck: { strides: [8, 16, 32] } # a crop is too small to train coarser levels, which then fire at random

@@ -31,5 +31,5 @@ backbone:
     swin_heavy: { width: 32, depth: 2, heads: 2 }
 
 when:
-  optimizer=adamw:
+  optimizer=adamw,muon:
     optimizer: { lr: 4.0e-4 }

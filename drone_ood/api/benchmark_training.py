@@ -21,7 +21,7 @@ def time_training(
 ) -> dict[str, Any]:
     """Train a model and its dense twin at a learning rate of zero, which holds the masks where they are."""
     still = replace(config.optimizer, options=config.optimizer.options | {"lr": 0.0})
-    config, data = replace(config, optimizer=still, task="detect"), read_data(config)
+    config, data = read_data(replace(config, optimizer=still, task="detect"))
     model = initial_model(config, artifact, data.source.class_names)
     if active is not None:
         probe = DetectionDataset(data.train_records, data.resize, data.augment)[[SampleKey(0)]].images.to(device)

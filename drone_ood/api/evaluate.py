@@ -15,7 +15,7 @@ from drone_ood.metrics.results import FORMATS
 from drone_ood.metrics.results.base import ResultFormat, as_detections
 from drone_ood.reporting import plots
 from drone_ood.reporting.examples import draw_examples
-from drone_ood.structures import Detections, MaskUse
+from drone_ood.structures import Detections, MaskStats
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def evaluate(*settings: Settings) -> Run:
         raise InputError("Give one of ckpt=FILE and predictions=PATH.")
     config, artifact = configure(request)
     folder = RunFolder(config.run_dir)
-    uses: dict[int, MaskUse] = {}
+    mask_stats: dict[int, MaskStats] = {}
     if folder.config.exists():
         raise InputError(f"run_dir={folder.dir} holds a training run, whose scores would be lost. Choose another.")
     if artifact is None:
@@ -35,12 +35,12 @@ def evaluate(*settings: Settings) -> Run:
         found = _read_results(config, splits)
     else:
         splits, predictor = splits_for(artifact, config), open_predictor(artifact, config, config.data, config.trainer)
-        found, uses = detect_split(predictor, splits.scored, config.data, config.trainer)
+        found, mask_stats = detect_split(predictor, splits.scored, config.data, config.trainer)
         _format(splits).write(folder.results, found)
         plots.save_plots(folder.plots, draw_examples(predictor, splits))
     if not splits.is_labelled:
         return Run(folder.dir)
-    scores = score_split(splits, found, uses)
+    scores = score_split(splits, found, mask_stats)
     write_json(folder.metrics, scores.values)
     plots.save_plots(folder.plots, {"precision_recall": plots.plot_precision_recall(scores.curves)})
     return Run(folder.dir, scores.values)

@@ -8,15 +8,13 @@ from drone_ood.api.run_folder import EXPORTS, Run
 from drone_ood.api.session import Settings, as_request, configure
 from drone_ood.config.schema import STORED_KEYS
 from drone_ood.data.images import Resize
-from drone_ood.errors import InputError
 from drone_ood.inference.artifact import Metadata, require_onnx, write_weights
 
 
 def export(*settings: Settings) -> Run:
     """Write `ckpt` in the `format` asked for. The result's `path` is the file."""
     config, artifact = configure(as_request("export", settings))
-    if artifact is None:
-        raise InputError("export needs ckpt=FILE.")
+    assert artifact is not None
     path, model, resize = Path(config.run_dir, EXPORTS[config.format]), artifact.build(config), Resize.of(config.data)
     shape = config.shape or ((config.data.tile,) * 2 if config.data.tile else (resize.long, resize.short))
     # The file may be passed on, so it keeps no paths or account names of the machine that trained it.

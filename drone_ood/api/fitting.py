@@ -4,19 +4,23 @@ import logging
 import signal
 import sys
 from collections.abc import Sequence
+from functools import cache, partial
+from typing import TypeVar
 
 from lightning import Callback, seed_everything
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from msgspec.structs import replace
 
-from drone_ood.api.run_folder import RunFolder
+from drone_ood.api.run_folder import RunFolder, effective
 from drone_ood.api.session import show_messages
 from drone_ood.config.registry import load_plugins
-from drone_ood.config.request import from_stored
+from drone_ood.config.request import from_stored, with_chosen
 from drone_ood.config.schema import Config, TrainConfig
 from drone_ood.data.module import DetectionData
+from drone_ood.data.splits import Splits
+from drone_ood.devices import choose_device
 from drone_ood.errors import InputError, choose
 from drone_ood.files import write_json
 from drone_ood.inference.artifact import Artifact, Metadata
@@ -31,7 +35,8 @@ from drone_ood.profiling.profile import quick_cost
 from drone_ood.reporting import plots
 from drone_ood.reporting.cells import draw_cells
 from drone_ood.reporting.examples import draw_examples, draw_features, example_batches
-from drone_ood.settings import FitConfig, plain
+from drone_ood.settings import FitConfig, flatten, plain
+from drone_ood.training.auto import suitable_settings
 from drone_ood.training.checkpointing import POSITION, RunCheckpoint
 from drone_ood.training.detect import DetectionTask
 from drone_ood.training.history import HistoryLogger
@@ -44,14 +49,24 @@ from drone_ood.training.transfer import transfer_weights
 
 log = logging.getLogger(__name__)
 
+C = TypeVar("C", bound=TrainConfig)
 
-def read_data(config: TrainConfig) -> DetectionData:
-    """Seed, and read the dataset."""
+
+def read_data(config: C) -> tuple[C, DetectionData]:
+    """Seed, read the dataset, and choose the settings that were left to it."""
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     seed_everything(config.seed, verbose=False)
     if config.data.name == "demo":
         log.info("Training on generated demo scenes. For real data, pass data=visdrone, or data=yolo data.root=DIR.")
-    return DetectionData(config.data, config.shift, config.seed, balance_domains=config.ood.name != "erm")
+    splits = Splits(config.data, config.shift)
+    if config.auto:
+        chosen = suitable_settings(config.auto, splits.for_training[0], config.data, choose_device(config.trainer))
+        config = with_chosen(config, chosen)
+        flat = flatten(plain(config))
+        keys = [key for key in chosen if not (config.data.tile and key in ("data.image_size", "data.crop"))]
+        log.info("For this data and device: %s", " ".join(f"{key}={flat[key]}" for key in keys))
+    splits.data = config.data
+    return config, DetectionData(splits, config.seed, balance_domains=config.ood.name != "erm")
 
 
 def build_task(config: TrainConfig, model: Detector, data: DetectionData) -> DetectionTask:
@@ -76,9 +91,13 @@ def initial_model(config: TrainConfig, start: Artifact | None, class_names: tupl
             raise InputError(f"init={start.path} is not the end of the search that found this genotype.")
         source.backbone.body, same_backbone = network.extract(), True
     model = build_model(config, len(class_names), download=not same_backbone)
-    fresh = [*model.class_layers] if class_names != start.metadata.class_names else []
-    fresh += ["backbone."] * (not same_backbone) + ["head.", "stages."] * (stored.detector.name != config.detector.name)
-    transfer_weights(source, model, fresh, start.path)
+    fresh = ["backbone."] * (not same_backbone) + ["head.", "stages."] * (stored.detector.name != config.detector.name)
+    known = {name.casefold(): label for label, name in enumerate(start.metadata.class_names)}
+    classes = {label: known[name.casefold()] for label, name in enumerate(class_names) if name.casefold() in known}
+    parts = transfer_weights(source, model, fresh, classes)
+    kept = ", ".join(class_names[label] for label in classes if "head." not in fresh) or "none"
+    new = f" New layers in: {', '.join(parts)}." if parts else ""
+    log.info("Starting from %s. Classes kept: %s.%s", config.init or start.path, kept, new)
     return model
 
 
@@ -89,7 +108,8 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
     """
     show_messages()
     load_plugins()  # a spawned rank starts without them
-    folder, data = RunFolder(config.run_dir), read_data(config)
+    is_whole, (config, data) = saved == config, read_data(config)
+    folder, saved = RunFolder(config.run_dir), config if is_whole else saved
     resumed = folder.read_model(folder.last) if folder.last.exists() else None
     if resumed and (
         resumed.metadata.class_names != data.source.class_names
@@ -99,11 +119,11 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
     model = resumed.build(config) if resumed else initial_model(config, start, data.source.class_names)
     task, entries = build_task(config, model, data), resumed.entries if resumed else {}
     data.position, step = entries.get(POSITION, (0, 0)), entries.get("global_step", -1)
-    keeper = RunCheckpoint(folder.last, folder.best, folder.metrics, config.checkpoint_minutes, data.position)
+    checkpoint = RunCheckpoint(folder.last, folder.best, folder.metrics, config.checkpoint_minutes, data.position)
     if resumed and folder.best.exists():
-        keeper.restore_best(folder.read_model(folder.best).entries)
+        checkpoint.restore_best(folder.read_model(folder.best).entries)
 
-    options, callbacks = config.trainer, [*callbacks, Progress(), keeper]
+    options, callbacks = config.trainer, [*callbacks, Progress(), checkpoint]
     if data.val_records is None:
         options = replace(options, limit_val_batches=0)
     if options.strategy == "auto" and device_count(options) * options.num_nodes > 1:
@@ -111,34 +131,42 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
     if config.patience:
         if data.val_records is None:
             raise InputError(f"patience={config.patience} has no effect, as no images are set aside for validation.")
-        monitor = task.prefix + task.scoreboard.monitor
+        monitor = task.prefix + task.evaluator.monitor
         callbacks.insert(
             0, EarlyStopping(monitor, patience=config.patience, mode="max", check_on_train_epoch_end=False)
         )
+    if is_first_rank():  # new settings are a resumed run's own only once it trains under them
+        write_config = cache(partial(folder.write_config, saved))
+        callbacks.append(LambdaCallback(on_train_batch_start=lambda *_: write_config()))
     folder.dir.mkdir(parents=True, exist_ok=True)
     trainer = build_trainer(options, folder.dir, callbacks, entries)
     history = HistoryLogger(folder.history, step) if is_first_rank() else None
     with open_loggers(config.logger, folder.dir, history, plain(saved)) as loggers:
         trainer.loggers = loggers
-        if is_first_rank():
-            folder.write_config(saved)
         try:
             trainer.fit(task, data, ckpt_path=folder.last if resumed else None, weights_only=True)
         except SIGTERMException:
             log.warning("Stopped by SIGTERM. Carry on with resume=%s", folder.dir)
             sys.exit(128 + signal.SIGTERM)
         if trainer.global_step == step:
-            log.info("Nothing was left to train. trainer.max_epochs, max_steps and max_time each limit a run.")
+            _say_finished(saved, folder)
         elif trainer.early_stopping_callback and trainer.early_stopping_callback.stopped_epoch:
             log.info("Stopped early, after epoch %d.", trainer.early_stopping_callback.stopped_epoch + 1)
-        if keeper.scored_step != trainer.global_step and trainer.limit_val_batches:
+        if checkpoint.scored_step != trainer.global_step and trainer.limit_val_batches:
             trainer.validate(task, data, verbose=False)
-        if keeper.best is None:
-            keeper.keep_as_best(trainer, Scores({}, {}))
-        assert keeper.best is not None
+        if checkpoint.best is None:
+            checkpoint.keep_as_best(trainer, Scores({}, {}))
+        assert checkpoint.best is not None
         if trainer.is_global_zero:
-            _report(config, task, data, keeper.best, loggers)
-    return keeper.best.values.get(task.scoreboard.monitor)
+            _report(config, task, data, checkpoint.best, loggers)
+    return checkpoint.best.values.get(task.evaluator.monitor)
+
+
+def _say_finished(config: TrainConfig, folder: RunFolder) -> None:
+    text = "Nothing was left to train. trainer.max_epochs, max_steps and max_time each limit a run."
+    if config.resume and effective(config) != effective(from_stored(TrainConfig, folder.read_settings())):
+        raise InputError(f"{text} So the new settings would have no effect. To score the model, use eval.")
+    log.info(text)
 
 
 def _report(config: TrainConfig, task: DetectionTask, data: DetectionData, best: Scores, loggers: list[Logger]) -> None:
@@ -146,7 +174,7 @@ def _report(config: TrainConfig, task: DetectionTask, data: DetectionData, best:
     folder, splits, scores = RunFolder(config.run_dir), data.splits, Scores(task.named(best), best.curves)
     model = folder.read_model(folder.best).build(config)
     predictor = TorchPredictor.of(model, config.data, config.trainer)
-    if data.scores_apart and config.trainer.limit_val_batches:
+    if data.has_separate_test and config.trainer.limit_val_batches:
         final = score_split(splits, *detect_split(predictor, splits.scored, config.data, config.trainer))
         scores = Scores(final.values | scores.values, final.curves)
     write_json(folder.metrics, scores.values)

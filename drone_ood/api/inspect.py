@@ -46,9 +46,9 @@ def inspect(*settings: Settings) -> Run:
     summary: dict[str, Any] = {}
     figures = {}
     for name, index in indexes.items():
-        sound = _check(index, name, problems, config.trainer.enable_progress_bar)
+        readable = _check(index, name, problems, config.trainer.enable_progress_bar)
         summary[name] = _describe(index, splits, config.neck.options["strides"])
-        if shown := [index[at] for at in sound[:: -(-len(sound) // 4) or 1]]:
+        if shown := [index[at] for at in readable[:: -(-len(readable) // 4) or 1]]:
             figures[f"{name}_samples"] = draw_detections(
                 list(map(_labelled, shown)), splits.source.class_names, "Labels"
             )
@@ -74,7 +74,7 @@ def _labelled(record: Record) -> tuple[str, np.ndarray, Detections]:
 def _check(index: Index, split: str, problems: Problems, progress: bool) -> list[int]:
     """Decode every image and look over its boxes. Returns the positions of the images that can be read."""
 
-    def is_sound(at: int) -> bool:
+    def is_readable(at: int) -> bool:
         record = index[at]
         outside = ((record.boxes[:, :2] >= record.size) | (record.boxes[:, 2:] <= 0)).any(1)
         problems.note("has a box outside the image", [record.name] * int(outside.any()))
@@ -88,8 +88,8 @@ def _check(index: Index, split: str, problems: Problems, progress: bool) -> list
         return False
 
     with ThreadPoolExecutor() as pool:
-        results = tqdm(pool.map(is_sound, range(len(index))), split, len(index), unit="image", disable=not progress)
-        return [at for at, sound in enumerate(results) if sound]
+        results = tqdm(pool.map(is_readable, range(len(index))), split, len(index), unit="image", disable=not progress)
+        return [at for at, readable in enumerate(results) if readable]
 
 
 def _check_leaks(indexes: dict[str, Index], problems: Problems) -> None:
@@ -120,7 +120,7 @@ def _describe(index: Index, splits: Splits, strides: list[int]) -> dict[str, Any
 
 
 def _foreground(index: Index, resize: Resize, strides: list[int]) -> dict[str, float]:
-    """The ratio of each level's positions that learn an object, which is where adaptive masks settle."""
+    """The ratio of each level's positions that are positive, which is where adaptive masks settle."""
     positives, positions = np.zeros(len(strides)), np.full(len(strides), 1e-9)
     for record in (record for record in index[:: len(index) // _SAMPLED_IMAGES + 1] if min(record.size) > 0):
         size = resize.size(record.size)

@@ -4,14 +4,18 @@ from os import PathLike
 from typing import Any
 
 from drone_ood.api.session import as_request, configure
+from drone_ood.config.schema import SHIPPED
 from drone_ood.inference.model import Model
 from drone_ood.inference.runtimes import open_predictor
 
 
 def load(
-    path: str | PathLike[str], device: str | None = None, min_score: float | None = None, tile: int | None = None
+    path: str | PathLike[str] = SHIPPED,
+    device: str | None = None,
+    min_score: float | None = None,
+    tile: int | None = None,
 ) -> Model:
-    """Load a checkpoint, a run folder or an exported ONNX file. By default it runs on a GPU if there is one.
+    """Load the shipped model, a checkpoint, a run folder or an export. By default it runs on a GPU if there is one.
 
     `min_score` and `tile` replace the stored ones.
     """

@@ -25,7 +25,7 @@ def predict(*settings: Settings) -> Run:
     """Detect objects in every frame of `source`. Unreadable files are skipped, and are the result's `errors`."""
     config, artifact = configure(as_request("predict", settings))
     if artifact is None or config.source is None:
-        raise InputError("predict needs ckpt=FILE and source=IMAGE, FOLDER, GLOB or VIDEO.")
+        raise InputError("predict needs source=IMAGE, FOLDER, GLOB or VIDEO.")
     folder, errors, stopped = RunFolder(config.run_dir), [], False
     stream, predictor = (
         Stream(config.source, folder.annotated),

@@ -9,9 +9,10 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+import drone_ood
 from drone_ood.config.migrations import migrate_entries, migrate_settings
 from drone_ood.config.request import from_stored
-from drone_ood.config.schema import TrainConfig
+from drone_ood.config.schema import SHIPPED, TrainConfig
 from drone_ood.errors import InputError
 from drone_ood.files import read_json, replacing, write_json
 from drone_ood.inference.artifact import FORMAT, Artifact
@@ -43,7 +44,7 @@ class Run:
 def effective(config: TrainConfig) -> dict[str, Any]:
     """The settings that can change a run's result, which tell jobs apart and label a report."""
     kept = {key: value for key, value in plain(config).items() if key not in _INCIDENTAL}
-    del kept["trainer"]["enable_progress_bar"]
+    del kept["trainer"]["enable_progress_bar"], kept["data"]["cache_gb"]
     kept["loss"] = {key: value for key, value in kept["loss"].items() if value is not None or key == "name"}
     return {key: value for key, value in kept.items() if value is not None or key not in ("mask", "nas", "search")}
 
@@ -78,6 +79,7 @@ class RunFolder:
     @staticmethod
     def read_model(path: str | Path) -> Artifact:
         """A stored model of any format so far. A folder stands for its best checkpoint, or its export."""
+        path = Path(drone_ood.__file__).parent / f"weights/{SHIPPED}.ckpt" if path == SHIPPED else path
         places = [RunFolder(path).best, *(Path(path, name) for name in EXPORTS.values())]
         found = next(filter(Path.is_file, places), places[0]) if Path(path).is_dir() else Path(path)
         return Artifact.read(found, migrate_entries)

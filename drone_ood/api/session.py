@@ -10,7 +10,7 @@ from msgspec import structs
 from drone_ood.api.run_folder import RunFolder, as_yaml
 from drone_ood.config.overrides import Overrides
 from drone_ood.config.request import Request, from_stored
-from drone_ood.config.schema import MODEL_KEYS, STORED_KEYS, Config, TrainConfig
+from drone_ood.config.schema import IMAGENET, MODEL_KEYS, STORED_KEYS, Config, TrainConfig
 from drone_ood.config.validation import UnknownKey
 from drone_ood.data.splits import Splits
 from drone_ood.errors import InputError
@@ -50,8 +50,11 @@ def configure(request: Request) -> tuple[Any, Artifact | None]:
         config = request.resolve(
             _checked(TrainConfig, folder.read_settings(), folder.config) | {"run_dir": str(folder.dir)}
         )
-        return config, RunFolder.read_model(config.init) if config.init and not folder.holds_run() else None
-    if not (path := request.path("ckpt") or request.path("init")):
+        return config, RunFolder.read_model(config.init) if config.init not in (
+            None,
+            IMAGENET,
+        ) and not folder.holds_run() else None
+    if (path := request.path("ckpt") or request.path("init") or IMAGENET) == IMAGENET:
         return request.resolve(), None
     artifact, keys = RunFolder.read_model(path), MODEL_KEYS if request.name == "train" else STORED_KEYS
     stored = _checked(Config, artifact.metadata.settings, artifact.path)

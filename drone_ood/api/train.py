@@ -73,5 +73,8 @@ def _search_stage(config: TrainConfig, folder: RunFolder) -> TrainConfig:
     )
 
 
-def _fit(stage: TrainConfig, *others: object) -> float | None:
-    return spawn(fit, stage.trainer, stage, *others) if needs_spawning(stage.trainer) else fit(stage, *others)  # type: ignore[arg-type]
+def _fit(
+    config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbacks: Sequence[Callback]
+) -> float | None:
+    arguments = config, saved, start, callbacks
+    return spawn(fit, config.trainer, *arguments) if needs_spawning(config.trainer) else fit(*arguments)

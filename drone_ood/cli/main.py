@@ -85,6 +85,8 @@ def _run(command: str, arguments: list[str]) -> None:
 
         multirun(command, settings, flags.config_dir, partial(_call, command))
     elif flags.cfg:
+        if flags.multirun:
+            raise InputError("--cfg job shows one job. Leave out -m, and give one value for each key.")
         from drone_ood.api.session import describe
 
         print(describe(Request(command, settings, False, flags.config_dir)), end="")

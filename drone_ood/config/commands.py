@@ -11,10 +11,10 @@ DEVICE = "trainer.accelerator trainer.devices trainer.precision"
 THRESHOLDS = "head.threshold detector.min_score detector.nms_iou detector.candidates detector.max_detections"
 _TRAINING = (
     "mask.name mask.weight mask.spread mask.ratio head.start backbone.pretrained backbone.freeze_* "
-    "detector.regions detector.box_beta data.augment data.crop data.repeats data.frame_stride"
+    "detector.regions detector.box_beta data.augment data.crop data.repeats data.frame_stride data.cache_gb"
 )
 _BAR = "trainer.enable_progress_bar"
-_CKPT = "a run folder, a checkpoint or an ONNX file"
+_CKPT = "a run folder, a checkpoint, an export or drone_fast"
 _RUN_DIR = {"run_dir=DIR": "where to write; a new runs/DATE_TIME by default"}
 _DATA = {"data=NAME": "demo, visdrone, uavdt, bdd100k, coco or yolo", "data.root=DIR": "the dataset's folder"}
 _TUNING = {
@@ -54,7 +54,7 @@ COMMANDS = {
             "size=NAME": "the schedule: paper, finetune, small or demo",
             "detector=NAME": "gfl, retinanet, fsaf, faster_rcnn or cascade_rcnn",
             "head=NAME": "ceasc, dense, querydet; also mask=, backbone=, neck=",
-            "init=RUN": "fine-tune this model",
+            "init=RUN": "fine-tune this model, drone_fast or imagenet",
             "resume=RUN": "carry on with this run",
             "trainer.max_epochs=N": "the length; stretch=2 doubles it",
             "trainer.max_time=D:H:M:S": "end by this time, with the schedule complete",
@@ -85,7 +85,7 @@ COMMANDS = {
         PredictConfig,
         {
             "source=PATH": "an image, a video, a folder or a quoted glob",
-            "ckpt=PATH": _CKPT,
+            "ckpt=PATH": "a run, a checkpoint or an export; else drone_fast",
             "min_score=P": "the lowest score to keep and to draw",
             "annotate=false": "write no pictures or videos",
             "masks=true": "darken what the head skipped",
@@ -99,7 +99,7 @@ COMMANDS = {
         "write a checkpoint as ONNX, or without its training state",
         ExportConfig,
         {
-            "ckpt=PATH": "a run folder or a checkpoint",
+            "ckpt=PATH": "a run folder or a checkpoint; else drone_fast",
             "format=NAME": "onnx, onnx_fixed (one frame size) or weights",
             "shape=[W,H]": "onnx_fixed: the size of the camera's frames",
             "budget=N": "onnx_fixed: the most active positions in a branch",
@@ -139,6 +139,6 @@ COMMANDS = {
         }
         | _RUN_DIR,
         f"data.* shift.* neck detector size recipe experiment {_BAR}",
-        "data.augment data.crop data.repeats data.batch_size data.workers",
+        "data.cache_gb data.augment data.crop data.repeats data.batch_size data.workers",
     ),
 }

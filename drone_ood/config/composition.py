@@ -19,6 +19,9 @@ PRESETS = ("recipe", "task", "experiment", "row")
 GROUPS = (*PARTS, "data", "shift", "size", *PRESETS)
 """Where several files give a value, the later group's wins."""
 
+OPTIONAL = ("loss", "experiment", "row")
+"""The groups that may be `null`."""
+
 _RECIPE_OF_SIZE = {"paper": "paper", "finetune": "fast"}
 """These sizes mean a model too. Hydra cannot say so, because recipes must be able to overrule a size's other picks."""
 
@@ -36,14 +39,19 @@ def search_path(extra: Sequence[str] = ()) -> list[Path]:
     return [CONF, *load_plugins(), *(Path(os.path.abspath(folder)) for folder in extra)]
 
 
+def options(group: str, folders: Sequence[Path]) -> dict[str, str]:
+    """Each choice's path as Hydra knows it. A file in a subfolder, as each paper's rows are, goes by its own name."""
+    found = sorted(path.relative_to(folder / group) for folder in folders for path in (folder / group).rglob("*.yaml"))
+    return {path.stem: path.with_suffix("").as_posix() for path in found}
+
+
 def option_path(group: str, name: object, folders: Sequence[Path]) -> str:
-    """A choice as Hydra knows it. A file in a subfolder, as each paper's rows are, goes by its own name too."""
-    found = [path.relative_to(folder / group) for folder in folders for path in (folder / group).rglob("*.yaml")]
-    paths = {key: path.with_suffix("").as_posix() for path in found for key in (path.stem, path.as_posix()[:-5])}
-    if str(name) not in paths:
-        names = ", ".join(sorted({path.stem for path in found})) or "none, unless a plug-in adds one"
-        raise InputError(f"{group}={name} is not known. Choose from: {names}.")
-    return paths[str(name)]
+    """The path of one of the `options`, which may be given by that path already."""
+    paths = options(group, folders)
+    if str(name) not in paths and name not in paths.values():
+        names = ", ".join(sorted(paths)) or "none, unless a plug-in adds one"
+        raise InputError(f"{group}={'null' if name is None else name} is not known. Choose from: {names}.")
+    return paths.get(str(name), str(name))
 
 
 def compose(typed: Mapping[str, Any], folders: Sequence[Path], context: Mapping[str, Any]) -> list[Layer]:
@@ -55,8 +63,15 @@ def compose(typed: Mapping[str, Any], folders: Sequence[Path], context: Mapping[
     from omegaconf import OmegaConf
     from yaml import YAMLError
 
-    choices = {group: option_path(group, name, folders) for group, name in typed.items() if name is not None}
-    order, names_recipe = list(GROUPS), choices.keys() & set(PRESETS) - {"row"}
+    choices = {
+        group: option_path(group, name, folders)
+        for group, name in typed.items()
+        if name is not None or group not in OPTIONAL
+    }
+    order, names_recipe = (
+        list(GROUPS),
+        choices.keys() & {"recipe", "experiment"} or choices.get("task", "detect") != "detect",
+    )
     if "size" in choices and not names_recipe:  # a typed size beats a recipe that is only the dataset's default
         order.insert(order.index("size"), order.pop(order.index("recipe")))
         choices |= {"recipe": _RECIPE_OF_SIZE[choices["size"]]} if choices["size"] in _RECIPE_OF_SIZE else {}
@@ -76,6 +91,7 @@ def compose(typed: Mapping[str, Any], folders: Sequence[Path], context: Mapping[
                 ]
                 prefix = f"{entry.package}." if entry.package else ""
                 values = {key: value for block in (content, *blocks) for key, value in flatten(block, prefix).items()}
+                values = {k: v for k, v in values.items() if k.removesuffix(".name") not in choices.keys() - {group}}
                 layers.append(Layer(group, values, [d.group.strip("/") for d in file.defaults_list if d.is_override()]))
     except (HydraException, YAMLError) as error:
         raise InputError(str(error)) from error
@@ -84,5 +100,8 @@ def compose(typed: Mapping[str, Any], folders: Sequence[Path], context: Mapping[
 
 def _holds(test: str, facts: Mapping[str, Any]) -> bool:
     """Whether every `key=a,b` and `key!=a,b` of `test` is true."""
-    clauses = re.findall(r"(\w+)(!?)=(\S+)", test)
-    return all((str(facts.get(key) or "null") in names.split(",")) != bool(negated) for key, negated, names in clauses)
+    clauses = re.findall(r"([\w.]+)(!?)=(\S+)", test)
+    return all(
+        (("null" if facts.get(key) is None else str(facts[key])) in names.split(",")) != bool(negated)
+        for key, negated, names in clauses
+    )

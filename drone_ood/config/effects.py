@@ -9,6 +9,10 @@ from drone_ood.config.validation import options_of
 
 REMOVED = "mask mask.* loss.alpha loss.beta loss.lambda_* nas search search.*"
 """What a config leaves out when it has no effect, so that equal runs have equal configs."""
+_NOT_TIMED = (
+    "steps optimizer* ood* loss* assigner* average compile backbone_rate mask.weight mask.spread data.batch_size "
+    "data.crop data.augment data.repeats data.workers trainer.[lcvogs]* trainer.accumulate* trainer.num_*"
+)
 
 
 def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -35,7 +39,8 @@ def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         ("average", "with task=search, as the architecture changes", task == "search"),
         ("genotype", "without task=retrain", task != "retrain"),
         ("backbone backbone.*", "with task=retrain, whose genotype is the backbone", task == "retrain"),
-        ("init", "with resume=", flat.get("resume")),
+        ("init", "without pretrained weights", flat.get("init") == "imagenet" and not flat.get("backbone.pretrained")),
+        ("init head.start backbone.pretrained backbone.freeze_*", "with resume=", flat.get("resume")),
         ("patience", "without validation", flat.get("trainer.limit_val_batches") == 0),
         ("logger.[!n]*", "without logger=wandb", flat.get("logger.name") != "wandb"),
         ("subset", "with ckpt=", flat.get("ckpt")),
@@ -44,7 +49,8 @@ def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         ("masks", "with annotate=false", flat.get("annotate") is False),
         ("shape budget", "without format=onnx_fixed", flat.get("format") != "onnx_fixed"),
         ("batch images seconds", "with mode=train", flat.get("mode") == "train"),
-        ("steps optimizer* ood* loss* assigner* average compile", "on inference", flat.get("mode") == "inference"),
+        (_NOT_TIMED, "on inference; images in a call are batch=", flat.get("mode") == "inference"),
+        ("data.root data.split shift*", "without ckpt=", flat.get("mode") == "inference" and not flat.get("ckpt")),
     ]:
         if holds:
             yield patterns, reason

@@ -9,10 +9,11 @@ from typing import Any
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
-from drone_ood.config.composition import CONF, GROUPS, option_path, search_path
+from drone_ood.config.composition import CONF, GROUPS, option_path, options, search_path
 from drone_ood.config.overrides import quote_path
 from drone_ood.config.request import Request, new_run_dir
 from drone_ood.errors import InputError
@@ -26,9 +27,17 @@ def multirun(command: str, arguments: Sequence[str], config_dirs: Sequence[str],
 
     def for_hydra(argument: str) -> str:
         key, equals, value = argument.lstrip("+").partition("=")
-        if key in GROUPS and "(" not in value:
-            return f"{key}=" + re.sub(r"[^,]+", lambda name: option_path(key, name[0], folders), value)
-        return argument if key.startswith(("hydra", "~")) or key in GROUPS else f"++{key}{equals}{value}"
+        if key not in GROUPS or value == "null":
+            return argument if key.startswith(("hydra", "~")) or key in GROUPS else f"++{key}{equals}{value}"
+        chosen = OverridesParser.create().parse_override(argument).value()
+        names = (
+            chosen.filter(sorted(options(key, folders)))
+            if isinstance(chosen, Glob)
+            else getattr(chosen, "list", [chosen])
+        )
+        if not names:
+            raise InputError(f"{argument} matches no choice.")
+        return f"{key}=" + ",".join(option_path(key, name, folders) for name in names)
 
     def job(_: Any) -> Any:
         state = HydraConfig.get()

@@ -17,8 +17,8 @@ T = TypeVar("T")
 Signature = dict[str, tuple[Any, Any]]
 """The type and default of each keyword argument."""
 
-INJECTED = ("mask", "alpha", "beta", "lambda_ctx", "lambda_p")
-"""Arguments that a head or a method may take, and that come from other sections than its own."""
+LOSS_WEIGHTS = ("alpha", "beta", "lambda_ctx", "lambda_p")
+"""Arguments of a head or a method that come from the `loss` section."""
 
 
 @cache

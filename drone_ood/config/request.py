@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from drone_ood.config.commands import COMMANDS, THRESHOLDS, matches
-from drone_ood.config.composition import GROUPS, PRESETS, Layer, compose, search_path
+from drone_ood.config.composition import GROUPS, PARTS, PRESETS, Layer, compose, options, search_path
 from drone_ood.config.effects import REMOVED, inert
 from drone_ood.config.overrides import Overrides, parse_overrides
-from drone_ood.config.registry import INJECTED, load_plugins, signature
-from drone_ood.config.schema import MODEL_KEYS, PATH_KEYS, Config, TrainConfig
+from drone_ood.config.registry import LOSS_WEIGHTS, load_plugins, signature
+from drone_ood.config.schema import IMAGENET, MODEL_KEYS, PATH_KEYS, SHIPPED, Config, TrainConfig
 from drone_ood.config.validation import UnknownKey, all_keys, nearest_key, validate
 from drone_ood.errors import InputError
 from drone_ood.nas.genotype import Genotype
@@ -21,6 +21,11 @@ from drone_ood.settings import flatten, plain, unflatten
 log = logging.getLogger(__name__)
 
 C = TypeVar("C", bound=Config)
+T = TypeVar("T", bound=TrainConfig)
+
+_VALIDATION_PERIOD = "trainer.check_val_every_n_epoch"
+_AUTO_KEYS = "data.image_size", "data.crop", "trainer.max_epochs", _VALIDATION_PERIOD
+"""The settings that may be `auto`."""
 
 
 def new_run_dir() -> str:
@@ -28,15 +33,23 @@ def new_run_dir() -> str:
     return f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
 
 
+def _absolute(key: str, path: object) -> str:
+    is_name = (key, path) in (("ckpt", SHIPPED), ("init", SHIPPED), ("init", IMAGENET))
+    return str(path) if is_name else os.path.abspath(os.path.expanduser(str(path)))
+
+
 def from_stored(schema: type[C], settings: Mapping[str, Any]) -> C:
     """The typed form of plain or dotted settings, less the sections that `schema` lacks or that have no effect."""
     load_plugins()
-    flat = {key: value for key, value in flatten(settings).items() if key.partition(".")[0] in schema.__struct_fields__}
+    flat = flatten(settings)
+    if auto := [key for key in _AUTO_KEYS if flat.get(key) == "auto"]:
+        flat = {key: value for key, value in flat.items() if key not in auto} | {"auto": [*flat.get("auto", ()), *auto]}
+    flat = {key: value for key, value in flat.items() if key.partition(".")[0] in schema.__struct_fields__}
     for kind in ("head", "ood"):  # a weight that no file gives is the part's own default
         arguments = signature(kind, flat.get(f"{kind}.name"))
         flat |= {
             f"loss.{key}": arguments[key][1]
-            for key in arguments.keys() & INJECTED[1:]
+            for key in arguments.keys() & LOSS_WEIGHTS
             if flat.get(f"loss.{key}") is None
         }
     unused = " ".join(patterns for patterns, _ in inert(flat))
@@ -48,18 +61,35 @@ def from_stored(schema: type[C], settings: Mapping[str, Any]) -> C:
     return validate(schema, unflatten(flat))
 
 
+def with_chosen(config: T, chosen: Mapping[str, Any]) -> T:
+    """`config` with values for its `auto` keys. A run whose length is chosen is validated about eight times."""
+    flat = flatten(plain(config)) | {"auto": ()} | dict(chosen)
+    if "trainer.max_epochs" in chosen:
+        epochs = flat["trainer.max_epochs"] = max(1, round(chosen["trainer.max_epochs"] * config.stretch))
+        flat |= {_VALIDATION_PERIOD: max(1, epochs // 8)} if _VALIDATION_PERIOD in config.auto else {}
+    return from_stored(type(config), flat)
+
+
 class Request:
     """What the user asked of a command. In a job of a `sweep`, a setting with no effect is dropped and not refused."""
 
     def __init__(self, command: str, given: Iterable[Overrides], sweep: bool = False, config_dirs: Sequence[str] = ()):
         self.name, self.command, self.sweep = command, COMMANDS[command], sweep
         self.typed, self.folders = parse_overrides(given), search_path(config_dirs)
+        for part in PARTS:  # `mask.name=guided` is `mask=guided`, with all that its file sets
+            if (
+                part not in self.typed
+                and str(self.typed.get(f"{part}.name")) in options(part, self.folders)
+                and part != "backbone"
+            ):
+                self.typed[part] = self.typed.pop(f"{part}.name")
         self.choices = {group: self.typed.pop(group) for group in GROUPS if group in self.typed}
         if command != "train" and self.choices.get("logger") == "csv":  # files are all that the other commands write
             del self.choices["logger"]
         self.swept_values: dict[str, str] = {}
         """The `key=value` texts that set a job apart from the others of its sweep."""
         self.ignored: set[str] = set()
+        self._kept: dict[str, Any] = {}
 
     @property
     def label(self) -> str:
@@ -70,7 +100,7 @@ class Request:
     def layers(self) -> list[Layer]:
         """The YAML files that the choices select."""
         choices = {"data": "visdrone"} | self.choices if self.name == "benchmark" else self.choices
-        return compose(choices, self.folders, {"init": self.typed.get("init")})
+        return compose(choices, self.folders, self.typed)
 
     @property
     def composed(self) -> dict[str, Any]:
@@ -88,14 +118,16 @@ class Request:
     def path(self, key: str) -> str | None:
         """A path that was typed, or that an experiment gives."""
         value = self.typed[key] if key in self.typed else self.composed.get(key) if self.choices else None
-        return None if value is None or not self.command.takes(key) else os.path.abspath(os.path.expanduser(str(value)))
+        value = SHIPPED if value is None and key == "ckpt" and self.name in ("predict", "export") else value
+        return None if value is None or not self.command.takes(key) else _absolute(key, value)
 
     def resolve(self, stored: Mapping[str, Any] | None = None) -> Any:
         """The command's config. `stored` are the settings that it takes from a run or a model."""
         try:
             kept = {k: v for k, v in flatten(stored or {}).items() if v is not None or not matches(k, REMOVED)}
+            self._kept = kept
             for key in [*self.choices, *self.typed]:
-                self._check(key, kept)
+                self._check(key)
             if missing := [key for key in self.swept if key not in self.choices | self.typed]:
                 raise InputError(
                     f"experiment={self.choices['experiment']} is a sweep. For one job, give {missing[0]}=."
@@ -109,15 +141,19 @@ class Request:
             hint = f"Did you mean {near}?" if near else "--help lists the settings."
             raise InputError(f"{error} is not a setting of {self.name}. {hint}") from None
 
-    def _check(self, key: str, kept: Mapping[str, Any]) -> None:
+    def _check(self, key: str) -> None:
         section = key.partition(".")[0]
         if section not in (*GROUPS, *self.command.schema.__struct_fields__, *TrainConfig.__struct_fields__):
             raise UnknownKey(key)
-        if not self.command.takes(key) and self.choices.get(key, key) != kept.get(f"{key}.name"):
+        if key in self.typed and key in ("trainer", "search", "data.scenes", "data.shifts", "backbone.cells"):
+            raise InputError(f"{key} is a section. Set its keys, as in {key}.KEY=VALUE.")
+        if not self.command.takes(key):
             self._no_effect(key, f"on {self.name}")
 
     def _no_effect(self, key: str, reason: str) -> None:
         value = self.choices[key] if key in self.choices else self.typed[key]
+        if value is None or plain(value) == self._kept.get(f"{key}.name" if key in self.choices else key):
+            return  # it says what holds anyway
         if not self.sweep:
             raise InputError(f"{key}={value} has no effect {reason}.")
         log.info("%s=%s has no effect %s, so this job leaves it out.", key, value, reason)
@@ -136,6 +172,7 @@ class Request:
             }
         replaced = self._replaced(kept) if kept and self.choices else ()
         flat = own | defaults | {key: value for key, value in kept.items() if key not in replaced}
+        flat |= {"auto": [key for key in kept["auto"] if key not in self.typed]} if kept.get("auto") else {}
         if "data.image_size" in self.typed:
             flat["data.tile"] = None
         return flat | self.typed
@@ -143,18 +180,25 @@ class Request:
     def _replaced(self, kept: Mapping[str, Any]) -> set[str]:
         """The stored keys that give way to a typed choice: those that its file sets, or a file that it picks."""
         replaced: set[str] = set()
+        wanted = self.composed | self.typed
         for group, name in self.choices.items():
             if group == "data" or (group != "shift" and name == kept.get(f"{group}.name")):
                 continue
-            asked = {group}
-            for layer in reversed(self.layers * 2):
-                asked |= set(layer.picks) if layer.group in asked else set()
+            asked = [group]
+            for picker in asked:  # it grows as the files pick further groups
+                asked += {pick for layer in self.layers if layer.group == picker for pick in layer.picks} - {*asked}
             keys = {key for layer in self.layers if layer.group in asked for key in layer.values}
-            if group == "size" and "seed" not in kept:  # under init=, a size is a schedule for the stored network
+            if group == "recipe":  # it describes the whole network, also where it keeps a default
+                keys |= {key for key in kept if key.partition(".")[0] in MODEL_KEYS}
+            if (
+                group == "size" and "resume" not in self.typed
+            ):  # under init=, a size is a schedule for the stored network
                 keys = {key for key in keys if key.partition(".")[0] not in MODEL_KEYS}
             keys -= {"width"} if group == "detector" else set()
             if group in PRESETS and not issubclass(self.command.schema, TrainConfig):
-                keys = self._thresholds(group, {key for key in keys & kept.keys() if self.composed[key] != kept[key]})
+                keys = self._thresholds(
+                    group, {key for key in keys & kept.keys() & wanted.keys() if wanted[key] != kept[key]}
+                )
             replaced |= keys
         return replaced
 
@@ -170,9 +214,7 @@ class Request:
     def _derive(self, flat: dict[str, Any], kept: Mapping[str, Any]) -> dict[str, Any]:
         """Settings that follow from others."""
         flat = flat | {"run_dir": flat.get("run_dir") or new_run_dir()}
-        flat |= {
-            key: os.path.abspath(os.path.expanduser(str(flat[key]))) for key in PATH_KEYS if flat.get(key) is not None
-        }
+        flat |= {key: _absolute(key, flat[key]) for key in PATH_KEYS if flat.get(key) is not None}
         if flat.get("min_score") is not None:
             flat["detector.min_score"] = flat["min_score"]
         if flat.get("task") == "retrain":
@@ -188,6 +230,6 @@ class Request:
             applied = 1 if "trainer.max_epochs" in self.typed else kept.get("stretch", 1)
             if "stretch" not in self.typed and "stretch" in kept:
                 applied = config.stretch
-            if config.trainer.max_epochs > 0:
+            if config.trainer.max_epochs > 0 and "trainer.max_epochs" not in config.auto:
                 flat["trainer.max_epochs"] = max(1, round(config.trainer.max_epochs * config.stretch / applied))
         return flat

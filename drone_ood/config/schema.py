@@ -19,7 +19,7 @@ from drone_ood.settings import (
 
 
 class Config(ModelConfig, frozen=True, kw_only=True):
-    """What every command has."""
+    """The sections that every command has."""
 
     run_dir: str = ""
     data: DataConfig
@@ -46,6 +46,8 @@ class TrainConfig(Config, frozen=True, kw_only=True):
     backbone_rate: NonNegative = 1.0
     checkpoint_minutes: NonNegative = 15.0
     compile: bool = False
+    auto: tuple[str, ...] = ()
+    """The settings that are yet to be chosen from the data."""
 
 
 class EvalConfig(Config, frozen=True, kw_only=True):
@@ -79,6 +81,8 @@ class BenchmarkConfig(TrainConfig, frozen=True, kw_only=True):
     steps: Count = 30
 
 
+SHIPPED, IMAGENET = "drone_fast", "imagenet"
+"""Values of `ckpt` and `init` that are not paths."""
 MODEL_KEYS = ModelConfig.__struct_fields__
 STORED_KEYS = (*MODEL_KEYS, "data", "shift")
 """The sections that every stored model has."""

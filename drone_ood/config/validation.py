@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import inspect as types
 
-from drone_ood.config.registry import INJECTED, Signature, signature, tables
+from drone_ood.config.registry import LOSS_WEIGHTS, Signature, signature, tables
 from drone_ood.errors import InputError
 from drone_ood.settings import Section
 
@@ -27,11 +27,12 @@ _OTHERS_NAMES = {
     "model": ("ckpt", "init"),
     "device": ("trainer.devices",),
     "usual.mask_start": ("head.start",),
+    "detector.rescue_iou": ("assigner.min_pos_iou",),
 }
 
 
 class UnknownKey(InputError):
-    """Its argument is the key."""
+    """A key that no schema or part has. The message is the key itself."""
 
 
 def nearest_key(key: str, known: Iterable[str]) -> str | None:
@@ -58,7 +59,7 @@ def options_of(section: str, names: Iterable[str | None] | None = None) -> Signa
     """The settings of the named parts of a section, or of all of its parts."""
     kind = section.rpartition(".")[2]
     parts = [signature(kind, name) for name in names or tables()[kind][0]] if kind in tables() else []
-    injected = INJECTED if kind in ("head", "ood") else ()
+    injected = ("mask", *LOSS_WEIGHTS) if kind in ("head", "ood") else ()
     return {key: value for part in parts for key, value in part.items() if key not in injected}
 
 
@@ -114,7 +115,7 @@ def _expected(kind: types.Type) -> str:
     match kind:
         case types.IntType() | types.FloatType():
             has_top = kind.le is not None and kind.le < 1e30
-            bounds = f" from {kind.ge:g} to {kind.le:g}" if has_top else f" of {kind.ge or 0:g} or more"
+            bounds = f" from {kind.ge:g} to {kind.le:.10g}" if has_top else f" of {kind.ge or 0:g} or more"
             return f"a {'whole ' * isinstance(kind, types.IntType)}number{bounds * (kind.ge is not None)}"
         case types.BoolType():
             return "true or false"

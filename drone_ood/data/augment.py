@@ -1,11 +1,11 @@
-"""Training augmentation, applied to bytes after resizing."""
+"""Training augmentation, applied to bytes."""
 
 from collections.abc import Callable
 
 import albumentations as A
 import numpy as np
 
-from drone_ood.data.images import PADDING
+from drone_ood.data.images import PADDING, Resize
 from drone_ood.data.samples import Sample
 from drone_ood.errors import choose
 
@@ -39,6 +39,11 @@ def _gentle() -> list[A.BasicTransform | A.BaseCompose]:
 RECIPES: dict[str, Callable[[], list[A.BasicTransform | A.BaseCompose]]] = {
     "paper": _paper,
     "gentle": _gentle,
+    "zoom": lambda: [
+        A.HorizontalFlip(p=0.5),
+        A.HueSaturationValue(4, 30, 0, p=1),
+        A.RandomBrightnessContrast(0, 0.35, p=1),
+    ],
     "flip": lambda: [A.HorizontalFlip(p=0.5)],
     "none": lambda: [A.NoOp()],
 }
@@ -52,18 +57,22 @@ class Augment:
         boxes = A.BboxParams("pascal_voc", clip=True, filter_invalid_bboxes=True)
         self.transform = A.Compose(choose(RECIPES, recipe, "data.augment")(), boxes)
 
-    def __call__(self, sample: Sample, seed: int) -> Sample:
-        pixels, boxes, labels = sample
-        left, top, right, bottom = self._window(sample, np.random.default_rng([seed, 1]))
+    def __call__(self, sample: Sample, resize: Resize, seed: int) -> Sample:
+        pixels, boxes, labels = self.cut(sample, resize, np.random.default_rng([seed, 1]))
+        self.transform.set_random_seed(seed)
+        result = self.transform(image=pixels, bboxes=np.column_stack([boxes, labels]).astype(np.float32))
+        rows = np.reshape(result["bboxes"], (-1, 5))
+        return Sample(result["image"], rows[:, :4], rows[:, 4].astype(np.int64))
+
+    def cut(self, sample: Sample, resize: Resize, random: np.random.Generator) -> Sample:
+        """Resize and crop an original sample."""
+        pixels, boxes, labels = sample = sample.resized(resize)
+        left, top, right, bottom = self._window(sample, random)
         clipped = np.clip(boxes, [left, top] * 2, [right, bottom] * 2) - [left, top] * 2
         sides = clipped[:, 2:] - clipped[:, :2]
         visible = (labels < 0) | (sides.prod(1) >= _MIN_VISIBLE * (boxes[:, 2:] - boxes[:, :2]).prod(1))
-        rows = np.column_stack([clipped, labels])[visible & (sides >= 1).all(1)].astype(np.float32)
-
-        self.transform.set_random_seed(seed)
-        result = self.transform(image=np.ascontiguousarray(pixels[top:bottom, left:right]), bboxes=rows)
-        rows = np.reshape(result["bboxes"], (-1, 5))
-        return Sample(result["image"], rows[:, :4], rows[:, 4].astype(np.int64))
+        kept = visible & (sides >= 1).all(1)
+        return Sample(np.ascontiguousarray(pixels[top:bottom, left:right]), clipped[kept], labels[kept])
 
     def _window(self, sample: Sample, random: np.random.Generator) -> list[int]:
         size = np.array(sample.pixels.shape[1::-1])

@@ -95,13 +95,20 @@ class Resize:
         scale = 1 if self.native else min(self.long / max(original), self.short / min(original))
         return max(1, round(original[0] * scale)), max(1, round(original[1] * scale))
 
+    def scale(self, original: tuple[int, int]) -> np.ndarray:
+        """The original size over the resized one."""
+        return np.divide(original, self.size(original), dtype=np.float32)
+
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        original = pixels.shape[1], pixels.shape[0]
-        size = self.size(original)
-        if size == original:
-            return pixels
-        # Bilinear sampling skips pixels, and so small objects, once an image shrinks by more than half.
-        return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if size[0] * 2 < original[0] else cv2.INTER_LINEAR)
+        return resized(pixels, self.size((pixels.shape[1], pixels.shape[0])))
+
+
+def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """`pixels` at another size."""
+    if size == pixels.shape[1::-1]:
+        return pixels
+    # Bilinear sampling skips pixels, and so small objects, once an image shrinks by more than half.
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if size[0] * 2 < pixels.shape[1] else cv2.INTER_LINEAR)
 
 
 def padded(size: tuple[int, int]) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""What is wrong with a dataset."""
+"""Errors and notes about a dataset."""
 
 import logging
 from collections.abc import Iterable, Iterator

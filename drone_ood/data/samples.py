@@ -5,18 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from drone_ood.data.images import PADDING, Resize, padded, read_pixels
 from drone_ood.structures import ANY_CLASS, Batch, Record, Targets
 
 
 class Sample(NamedTuple):
-    """A resized image and its boxes. Ignored regions are among them, with a negative label, so they move alike."""
+    """An image and its boxes. Ignored regions are among them, with a negative label, so they move alike."""
 
     pixels: np.ndarray
     boxes: np.ndarray
     labels: np.ndarray
+
+    def resized(self, resize: Resize) -> "Sample":
+        """At the network's scale."""
+        return Sample(resize(self.pixels), self.boxes / np.tile(resize.scale(self.pixels.shape[1::-1]), 2), self.labels)
 
 
 class SampleKey(NamedTuple):
@@ -27,27 +31,38 @@ class SampleKey(NamedTuple):
 
 
 class DetectionDataset(Dataset[Batch]):
-    """Loads a list of keys as one batch. `domains` numbers each record's domain."""
+    """Loads a list of keys as one batch. `domains` numbers each record's domain.
+
+    Without loader workers to decode them, up to `cache_gb` of images stay in memory.
+    """
 
     def __init__(
         self,
         records: Sequence[Record],
         resize: Resize,
-        augment: Callable[[Sample, int], Sample] | None = None,
+        augment: Callable[[Sample, Resize, int], Sample] | None = None,
         domains: np.ndarray | None = None,
+        cache_gb: float = 0.0,
     ) -> None:
         self.records, self.resize, self.augment, self.domains = records, resize, augment, domains
+        self._cache: dict[int, np.ndarray] = {}
+        self._room = cache_gb * 1e9
+
+    def _pixels(self, position: int, record: Record) -> np.ndarray:
+        if position in self._cache:
+            return self._cache[position]
+        if (pixels := read_pixels(record)).nbytes < self._room and get_worker_info() is None:
+            self._cache[position], self._room = pixels, self._room - pixels.nbytes
+        return pixels
 
     def __getitem__(self, keys: Sequence[SampleKey]) -> Batch:
         samples, scales = [], []
         for position, seed in keys:
             record = self.records[position]
-            scale = np.divide(record.size, self.resize.size(record.size), dtype=np.float32)
-            boxes = np.vstack([record.boxes, record.ignored]) / np.tile(scale, 2)
             labels = np.concatenate([record.labels, np.full(len(record.ignored), ANY_CLASS)])
-            sample = Sample(self.resize(read_pixels(record)), boxes, labels)
-            samples.append(self.augment(sample, seed) if self.augment else sample)
-            scales.append(scale)
+            sample = Sample(self._pixels(position, record), np.vstack([record.boxes, record.ignored]), labels)
+            samples.append(self.augment(sample, self.resize, seed) if self.augment else sample.resized(self.resize))
+            scales.append(self.resize.scale(record.size))
         images, sizes = stack_images([sample.pixels for sample in samples])
         ids = [key.position for key in keys]
         domains = None if self.domains is None else torch.from_numpy(self.domains[ids])

@@ -1,4 +1,4 @@
-"""What every dataset offers."""
+"""The interface of a dataset."""
 
 import logging
 import re
@@ -17,15 +17,15 @@ class Source:
 
     class_names: tuple[str, ...]
     splits: tuple[str, ...]
-    """The labelled splits that it has."""
+    """The dataset's labelled splits."""
     protocols: tuple[str, ...] = ("coco",)
-    """The ways to score it, with the one that ranks checkpoints first."""
+    """The scoring protocols, with the one that ranks checkpoints first."""
     results = "coco"
-    """The format of its result files."""
+    """The format of the dataset's result files."""
 
     @property
     def class_ids(self) -> Sequence[int]:
-        """What its result files call each class."""
+        """The id of each class in the dataset's result files."""
         return range(len(self.class_names))
 
     def read(self, split: str, problems: Problems | None = None) -> Index:

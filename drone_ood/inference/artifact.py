@@ -26,7 +26,7 @@ ENTRY = "drone_ood"
 
 
 class Metadata(msgspec.Struct, frozen=True):
-    """What every stored form says of its model."""
+    """The description of a model that every stored form carries."""
 
     format: int
     class_names: tuple[str, ...] = msgspec.field(name="classes")

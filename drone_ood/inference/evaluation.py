@@ -10,29 +10,29 @@ from drone_ood.data.samples import DetectionDataset
 from drone_ood.data.splits import Splits
 from drone_ood.inference.predictor import Predictor
 from drone_ood.metrics.base import Scores
-from drone_ood.metrics.scoreboard import Scoreboard
+from drone_ood.metrics.evaluator import Evaluator
 from drone_ood.settings import DataConfig, TrainerConfig
-from drone_ood.structures import Detections, MaskUse
+from drone_ood.structures import Detections, MaskStats
 
 
 def detect_split(
     predictor: Predictor, index: Index, data: DataConfig, trainer: TrainerConfig
-) -> tuple[dict[int, Detections], dict[int, MaskUse]]:
+) -> tuple[dict[int, Detections], dict[int, MaskStats]]:
     """Each image's detections and use of masks, by position."""
     order, limit = evaluation_batches(index, predictor.resize, data.batch_size), trainer.limit_val_batches
     order = order[: max(1, limit if isinstance(limit, int) else int(len(order) * limit))]
-    found, uses = {}, {}
+    found, mask_stats = {}, {}
     batches = make_loader(DetectionDataset(index, predictor.resize), order, data.workers, predictor.device)
     for batch in tqdm(batches, "Detecting", unit="batch", disable=not trainer.enable_progress_bar):
-        for image, detections, use in predictor.for_scoring(batch):
-            found[image], uses[image] = detections, use
-    return dict(sorted(found.items())), uses
+        for image, detections, stats in predictor.for_scoring(batch):
+            found[image], mask_stats[image] = detections, stats
+    return dict(sorted(found.items())), mask_stats
 
 
-def score_split(splits: Splits, found: Mapping[int, Detections], uses: Mapping[int, MaskUse]) -> Scores:
+def score_split(splits: Splits, found: Mapping[int, Detections], mask_stats: Mapping[int, MaskStats]) -> Scores:
     """Score detections of the scored split by all of its protocols."""
     source = splits.source
-    board = Scoreboard(source.protocols, splits.scored, source.class_names, splits.subsets, across_ranks=False)
+    evaluator = Evaluator(source.protocols, splits.scored, source.class_names, splits.subsets, across_ranks=False)
     for image, detections in found.items():
-        board.update(image, detections, uses.get(image))
-    return board.finish()
+        evaluator.update(image, detections, mask_stats.get(image))
+    return evaluator.finish()

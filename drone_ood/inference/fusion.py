@@ -1,4 +1,4 @@
-"""Folding batch norm, and on CUDA the residual sum and ReLU too, into a backbone's convolutions."""
+"""Folding batch norm, and on CUDA the residual sum and ReLU too, into convolutions."""
 
 from typing import Any, cast
 
@@ -7,12 +7,17 @@ from timm.models import get_notrace_functions, get_notrace_modules
 from torch import Tensor, fx, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from drone_ood.models.backbones.features import DepthwiseConv
+from drone_ood.models.detectors.base import Detector
+
 
 class _Tracer(fx.Tracer):
     """Stops at batch norms, which timm subclasses to add an activation, and sees through identities."""
 
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        opaque = isinstance(module, (nn.BatchNorm2d, *get_notrace_modules())) or super().is_leaf_module(module, name)
+        opaque = isinstance(module, (nn.BatchNorm2d, DepthwiseConv, *get_notrace_modules())) or super().is_leaf_module(
+            module, name
+        )
         return opaque and not isinstance(module, nn.Identity)
 
 
@@ -31,13 +36,22 @@ class ConvReLU(nn.Module):
         return torch.cudnn_convolution_add_relu(x, conv.weight, shortcut, 1, conv.bias, *geometry)
 
 
-def fuse_backbone(body: nn.Module, cudnn: bool) -> nn.Module:
+def fuse_detector(model: Detector, cudnn: bool) -> None:
+    """Fuse the backbone and the neck of `model`, which is in evaluation mode."""
+    model.backbone.body, model.neck = fuse(model.backbone.body, cudnn), fuse(model.neck, cudnn)
+
+
+def fuse(body: nn.Module, cudnn: bool) -> nn.Module:
     """An equivalent of `body`, which is in evaluation mode and is consumed."""
     if not any(isinstance(module, nn.BatchNorm2d) for module in body.modules()):
         return body
     try:
         traced = fx.GraphModule(body, _Tracer(autowrap_functions=tuple(get_notrace_functions())).trace(body))
-    except (fx.proxy.TraceError, TypeError):  # its control flow depends on the input, so it runs as written
+    except (
+        fx.proxy.TraceError,
+        TypeError,
+        RuntimeError,
+    ):  # its control flow depends on the input, so it runs as written
         return body
     for node in list(traced.graph.nodes):
         _fold_norm(traced, node)
@@ -56,7 +70,11 @@ def _module(traced: fx.GraphModule, node: object) -> nn.Module | None:
 def _sole_conv(traced: fx.GraphModule, node: Any) -> nn.Conv2d | None:
     """The plain convolution that `node` calls, if nothing else reads its output."""
     conv = _module(traced, node)
-    return conv if type(conv) is nn.Conv2d and len(node.users) == 1 else None
+    return (
+        conv
+        if isinstance(conv, nn.Conv2d) and type(conv) in (nn.Conv2d, DepthwiseConv) and len(node.users) == 1
+        else None
+    )
 
 
 def _redirect(traced: fx.GraphModule, node: Any, module: nn.Module, *args: Any) -> None:

@@ -12,7 +12,7 @@ from drone_ood.inference.tiles import tile_windows
 _COVERAGE_STRIDE = 4
 
 
-class Placed(NamedTuple):
+class LevelMasks(NamedTuple):
     """One level's masks for one window of an image."""
 
     masks: np.ndarray
@@ -21,7 +21,9 @@ class Placed(NamedTuple):
     window: tuple[int, int, int, int]
 
 
-def place(masks: Tensor, size: tuple[int, int], strides: Sequence[int], tile: int | None = None) -> Iterator[Placed]:
+def place(
+    masks: Tensor, size: tuple[int, int], strides: Sequence[int], tile: int | None = None
+) -> Iterator[LevelMasks]:
     """Split the `[branches, positions]` of an input of `size`, tile by tile and level by level."""
     windows = [(0, 0, *size)] if tile is None else tile_windows(size, tile)
     for window, part in zip(windows, masks.chunk(len(windows), 1), strict=True):
@@ -29,7 +31,7 @@ def place(masks: Tensor, size: tuple[int, int], strides: Sequence[int], tile: in
         shapes = [(-(-height // stride), -(-width // stride)) for stride in strides]
         levels = part.split([rows * columns for rows, columns in shapes], 1)
         for level, shape, stride in zip(levels, shapes, strides, strict=True):
-            yield Placed(level.unflatten(1, shape).numpy(), stride, window)
+            yield LevelMasks(level.unflatten(1, shape).numpy(), stride, window)
 
 
 def upsample_mask(mask: np.ndarray, stride: int) -> np.ndarray:
@@ -38,7 +40,7 @@ def upsample_mask(mask: np.ndarray, stride: int) -> np.ndarray:
     return mask[rows][:, columns]
 
 
-def coverage(levels: Iterable[Placed], size: tuple[int, int]) -> np.ndarray:
+def coverage(levels: Iterable[LevelMasks], size: tuple[int, int]) -> np.ndarray:
     """A coarse map of where any branch computed anything."""
     step = _COVERAGE_STRIDE
     covered = np.zeros((-(-size[1] // step), -(-size[0] // step)), bool)
@@ -50,7 +52,7 @@ def coverage(levels: Iterable[Placed], size: tuple[int, int]) -> np.ndarray:
     return covered
 
 
-def reached(levels: Sequence[Placed], boxes: np.ndarray) -> np.ndarray:
+def reached(levels: Sequence[LevelMasks], boxes: np.ndarray) -> np.ndarray:
     """Which of `[n, 4]` boxes hold a position that every branch computed.
 
     A box that could fall between the finest level's positions is first widened to that level's stride.

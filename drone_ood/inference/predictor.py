@@ -10,9 +10,9 @@ from torch import Tensor
 
 from drone_ood.data.images import Resize
 from drone_ood.data.samples import stack_images
-from drone_ood.inference.placement import Placed, coverage, reached
+from drone_ood.inference.placement import LevelMasks, coverage, reached
 from drone_ood.inference.tiles import merge_tiles, tile_windows
-from drone_ood.structures import Batch, Detections, MaskUse
+from drone_ood.structures import Batch, Detections, MaskStats
 
 _TILE_PIXELS_AT_ONCE = 2**21
 
@@ -21,7 +21,7 @@ class Prediction(NamedTuple):
     """The result for one image, on the CPU."""
 
     detections: Detections
-    """In the original image's pixels."""
+    """Boxes are in the original image's pixels."""
     masks: Tensor | None
     """`[branches, positions]`: what the head computed. None if that is everything, or is not known."""
     active: float
@@ -38,22 +38,22 @@ class Predictor:
         """One pass of the network, with no tiling."""
         raise NotImplementedError
 
-    def placed(self, batch: Batch, image: int, found: Prediction) -> list[Placed]:
+    def level_masks(self, batch: Batch, image: int, found: Prediction) -> list[LevelMasks]:
         """Where the masks that were `found` for one image of `batch` lie. Empty if there are none."""
         return []
 
     def coverage(self, batch: Batch, found: Prediction) -> np.ndarray | None:
         """For a batch of one image, a coarse map of where the head computed anything, if that is known."""
-        levels, (width, height) = self.placed(batch, 0, found), batch.sizes[0].int().tolist()
+        levels, (width, height) = self.level_masks(batch, 0, found), batch.sizes[0].int().tolist()
         return coverage(levels, (width, height)) if levels else None
 
-    def for_scoring(self, batch: Batch) -> Iterator[tuple[int, Detections, MaskUse]]:
+    def for_scoring(self, batch: Batch) -> Iterator[tuple[int, Detections, MaskStats]]:
         """Each image's position in its split, its detections, and what its masks did."""
         boxes, batch_idx = batch.targets.boxes.cpu(), batch.targets.batch_idx.cpu()
         for at, (image, found) in enumerate(zip(batch.ids, self(batch), strict=True)):
-            levels = self.placed(batch, at, found)
+            levels = self.level_masks(batch, at, found)
             objects = reached(levels, boxes[batch_idx == at].numpy()) if levels else None
-            yield image, found.detections, MaskUse(found.active, objects)
+            yield image, found.detections, MaskStats(found.active, objects)
 
     def __call__(self, batch: Batch) -> list[Prediction]:
         found = [result for part in self.inputs(batch) for result in self.run(part)]
@@ -71,7 +71,7 @@ class Predictor:
         return merged
 
     def inputs(self, batch: Batch) -> Iterator[Batch]:
-        """What the network is given for `batch`: itself, or a few of its tiles at a time."""
+        """The network's inputs for `batch`: itself, or a few of its tiles at a time."""
         if self.tile is None:
             yield batch
             return

@@ -1,4 +1,4 @@
-"""What the protocols share: collecting detections by image, on any number of ranks."""
+"""The base of the scoring protocols, which collects detections by image, on any number of ranks."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,8 +9,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from drone_ood.metrics.masks import TALLY_WIDTH, mask_scores, tally
-from drone_ood.structures import Detections, MaskUse, Record
+from drone_ood.metrics.masks import NUM_MASK_COUNTS, mask_counts, mask_scores
+from drone_ood.structures import Detections, MaskStats, Record
 
 MAX_DETECTIONS = 500
 IOU_THRESHOLDS = np.arange(50, 100, 5) / 100
@@ -59,19 +59,19 @@ class DetectionMetric(Metric):
         super().reset()
         # A rank that sees no image must still contribute tensors of the same type and width.
         self.rows.append(torch.zeros(0, 6, dtype=torch.float64, device=self.device))
-        self.images.append(torch.zeros(0, 2 + TALLY_WIDTH, dtype=torch.float64, device=self.device))
+        self.images.append(torch.zeros(0, 2 + NUM_MASK_COUNTS, dtype=torch.float64, device=self.device))
 
-    def update(self, image: int, detections: Detections, use: MaskUse | None = None) -> None:
+    def update(self, image: int, detections: Detections, stats: MaskStats | None = None) -> None:
         """Add the detections of `records[image]` in its own pixels, and what its masks did."""
-        facts = image, len(detections.scores), *tally(use, self.records[image].boxes)
+        facts = image, len(detections.scores), *mask_counts(stats, self.records[image].boxes)
         self.rows.append(torch.column_stack([part.double() for part in detections]).to(self.device))
         self.images.append(torch.tensor([facts], dtype=torch.float64, device=self.device))
 
     def compute(self) -> Scores:
         facts = dim_zero_cat(self.images).cpu().numpy()
-        images, counts, tallies = facts[:, 0], facts[:, 1], facts[:, 2:]
+        images, counts, mask_rows = facts[:, 0], facts[:, 1], facts[:, 2:]
         rows = np.split(dim_zero_cat(self.rows).cpu().numpy(), counts.cumsum().astype(int))
-        found = dict(zip(images.astype(int).tolist(), zip(rows, tallies, strict=False), strict=True))
+        found = dict(zip(images.astype(int).tolist(), zip(rows, mask_rows, strict=False), strict=True))
 
         def score(chosen: list[int]) -> Scores:
             scores = self.score([(self.records[at], found[at][0]) for at in chosen])

@@ -19,13 +19,13 @@ class VisDroneMetric(DetectionMetric):
     """The toolkit's seven scores, and AP for each class."""
 
     def score(self, images: list[tuple[Record, np.ndarray]]) -> Scores:
-        judged = [_judge(record, rows) for record, rows in images]
-        counts = np.array([np.bincount(gt_labels, minlength=len(self.class_names)) for gt_labels, _, _ in judged])
+        matched = [_match_image(record, rows) for record, rows in images]
+        counts = np.array([np.bincount(gt_labels, minlength=len(self.class_names)) for gt_labels, _, _ in matched])
         values = dict.fromkeys(["AP", "AP50", "AP75", *(f"AR{cap}" for cap in _CAPS)], 0.0)
         curves = {}
         if counts.any():
-            rows, outcomes = (np.concatenate([image[part] for image in judged]) for part in (1, 2))
-            ranks = np.concatenate([np.arange(len(image[1])) for image in judged])
+            rows, outcomes = (np.concatenate([image[part] for image in matched]) for part in (1, 2))
+            ranks = np.concatenate([np.arange(len(image[1])) for image in matched])
             weights = (counts > 0).sum(0) / (counts > 0).sum()
             for label in np.flatnonzero(weights).tolist():
                 own = np.flatnonzero(rows[:, 5] == label)
@@ -44,7 +44,7 @@ class VisDroneMetric(DetectionMetric):
         return Scores(named("visdrone", {name: 100 * value for name, value in values.items()}), curves)
 
 
-def _judge(record: Record, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _match_image(record: Record, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The labels of the objects that count, the detections that count (best first), and their outcome at each IoU."""
     regions, crowds = record.ignored[record.ignored_labels == ANY_CLASS], record.ignored_labels >= 0
     boxes = np.vstack([record.boxes, record.ignored[crowds]]).astype(np.float64)

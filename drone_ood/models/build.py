@@ -13,6 +13,7 @@ from drone_ood.models.assigners.atss import ATSS
 from drone_ood.models.assigners.base import Assigner
 from drone_ood.models.assigners.center_region import CenterRegion
 from drone_ood.models.assigners.max_iou import MaxIoU
+from drone_ood.models.assigners.tal import TaskAligned
 from drone_ood.models.backbones.features import Backbone
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.detectors.cascade import CascadeRCNN
@@ -27,6 +28,7 @@ from drone_ood.models.heads.masks import FixedRatio, GlobalAMM, GuidedMask, Laye
 from drone_ood.models.heads.querydet import QueryDetHead
 from drone_ood.models.necks.fpn import FPN, SparseOutputFPN
 from drone_ood.models.necks.nas_fpn import NASFPN
+from drone_ood.models.necks.residual_fpn import ResidualFPN
 from drone_ood.settings import ModelConfig
 from drone_ood.structures import SIZE_MULTIPLE
 
@@ -44,8 +46,18 @@ MASKS: dict[str, Callable[..., MaskPolicy | MaskTarget]] = {
     "fixed": FixedRatio,
     "guided": GuidedMask,
 }
-NECKS: dict[str, Callable[..., nn.Module]] = {"fpn": FPN, "sparse_p2": SparseOutputFPN, "nas_fpn": NASFPN}
-ASSIGNERS: dict[str, Callable[..., Assigner]] = {"atss": ATSS, "max_iou": MaxIoU, "center_region": CenterRegion}
+NECKS: dict[str, Callable[..., nn.Module]] = {
+    "fpn": FPN,
+    "sparse_p2": SparseOutputFPN,
+    "nas_fpn": NASFPN,
+    "residual_fpn": ResidualFPN,
+}
+ASSIGNERS: dict[str, Callable[..., Assigner]] = {
+    "atss": ATSS,
+    "max_iou": MaxIoU,
+    "center_region": CenterRegion,
+    "tal": TaskAligned,
+}
 
 _STRIDES = [4, 8, 16, 32, 64, 128, 256]
 

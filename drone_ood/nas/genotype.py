@@ -30,7 +30,7 @@ class Stage(Struct, forbid_unknown_fields=True):
 
 
 class Space(Struct, forbid_unknown_fields=True):
-    """What a search chooses within. The four cells have `width`, and then twice, four and eight times as much."""
+    """The search space. The four cells have `width`, and then twice, four and eight times as much."""
 
     width: Channels
     nodes: Few

@@ -29,7 +29,7 @@ class _Cells(nn.Module):
         )
 
     def edges(self) -> Edges:
-        """What each node of each kind of cell runs."""
+        """The edges into each node of each kind of cell."""
         raise NotImplementedError
 
     def mixing(self) -> Tensor:

@@ -25,7 +25,7 @@ class SearchStrategy:
         raise NotImplementedError
 
     def open_parameters(self) -> list[nn.Parameter]:
-        """Those that still learn. The search ends when there are none."""
+        """The architecture's parameters that still learn. The search ends when there are none."""
         raise NotImplementedError
 
     def start(self) -> dict[str, float]:

@@ -9,7 +9,7 @@ from drone_ood.structures import Batch
 
 
 class Step(NamedTuple):
-    """What a method makes of one batch."""
+    """A method's losses for one batch."""
 
     losses: dict[str, Tensor]
     """Weighted terms, whose sum is the loss."""

@@ -13,12 +13,12 @@ from drone_ood.inference.graphs import Graph
 from drone_ood.inference.runtimes.pytorch import TorchPredictor
 from drone_ood.models.detectors.base import Detector
 from drone_ood.profiling.cost import count_gmac
-from drone_ood.profiling.timing import peak_megabytes, race
+from drone_ood.profiling.timing import peak_megabytes, time_interleaved
 from drone_ood.settings import DataConfig, TrainerConfig
 from drone_ood.structures import Batch
 
 
-def in_turn(call: Callable[[Batch], object], batches: Sequence[Batch]) -> Callable[[], object]:
+def cycle_batches(call: Callable[[Batch], object], batches: Sequence[Batch]) -> Callable[[], object]:
     """A function that calls `call` on the next batch each time."""
     turns = cycle(batches)
     return lambda: call(next(turns))
@@ -51,9 +51,9 @@ def profile_models(
     for name, predictor in predictors.items():
         results |= {f"{name}/{key}": value for key, value in _costs(models[name], predictor, batches).items()}
 
-    calls = {name: in_turn(predictor, batches) for name, predictor in predictors.items()}
+    calls = {name: cycle_batches(predictor, batches) for name, predictor in predictors.items()}
     warmup = 2 * len(batches) if device.type == "cuda" else 0
-    for name, times in race(calls, device, seconds * 0.6, warmup).items():
+    for name, times in time_interleaved(calls, device, seconds * 0.6, warmup).items():
         results[f"{name}/ms"], results[f"{name}/p95_ms"] = np.percentile(times, [50, 95]).tolist()
         results[f"{name}/images_per_second"] = 1000 * len(batches[0].ids) / times.mean()
 
@@ -62,7 +62,9 @@ def profile_models(
         for name, predictor in predictors.items()
         for stage, call in stage_calls(predictor, next(predictor.inputs(batches[0]))).items()
     }
-    return results | {name: float(np.median(times)) for name, times in race(stages, device, seconds * 0.4, 0).items()}
+    return results | {
+        name: float(np.median(times)) for name, times in time_interleaved(stages, device, seconds * 0.4, 0).items()
+    }
 
 
 def _gmac(model: Detector, predictor: TorchPredictor, batch: Batch) -> float:
@@ -72,7 +74,9 @@ def _gmac(model: Detector, predictor: TorchPredictor, batch: Batch) -> float:
 def quick_cost(model: Detector, predictor: TorchPredictor, batches: Sequence[Batch]) -> dict[str, float]:
     """Operations and speed on a few batches of one image."""
     warmup = 3 if predictor.graphs else 0  # on a CPU the median is enough to leave out the first round
-    times = race({"ms": lambda: [predictor(batch) for batch in batches]}, predictor.device, 0.3, warmup)["ms"]
+    times = time_interleaved({"ms": lambda: [predictor(batch) for batch in batches]}, predictor.device, 0.3, warmup)[
+        "ms"
+    ]
     milliseconds = float(np.median(times)) / len(batches)
     gmac = float(np.mean([_gmac(model.to(predictor.device), predictor, batch) for batch in batches]))
     millions = sum(parameter.numel() for parameter in model.parameters()) / 1e6

@@ -19,7 +19,7 @@ def wait_for(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def race(
+def time_interleaved(
     calls: Mapping[str, Callable[[], object]], device: torch.device, seconds: float, warmup: int = 1
 ) -> dict[str, np.ndarray]:
     """Milliseconds for each run of each call. They take turns, so a busy machine slows them all alike."""

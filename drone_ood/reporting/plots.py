@@ -102,12 +102,12 @@ def plot_precision_recall(curves: Mapping[str, np.ndarray]) -> Figure:
 
 
 def plot_accuracy_latency(points: Mapping[str, tuple[float, float, float | None]], score: str) -> Figure:
-    """Named points of latency, score and the score's spread."""
+    """Named points of latency, score and the score's deviation."""
     figure = Figure((9, 4.5), layout="constrained")
     axes = figure.add_subplot(xlabel="milliseconds an image", ylabel=score)
     marks = [
-        axes.errorbar(latency, value, spread, marker="osD^v"[at // 10 % 5], capsize=3)
-        for at, (latency, value, spread) in enumerate(points.values())
+        axes.errorbar(latency, value, deviation, marker="osD^v"[at // 10 % 5], capsize=3)
+        for at, (latency, value, deviation) in enumerate(points.values())
     ]
     add_legend(figure, marks, list(points), loc="outside right upper")
     axes.set_xlim(left=0)

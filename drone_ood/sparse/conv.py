@@ -16,7 +16,7 @@ _PATCH_VALUES = 2**23
 
 
 class Epilogue(NamedTuple):
-    """What follows a convolution: `relu(affine(x) + residual)`, with a `[rows, channels]` residual."""
+    """The operations fused after a convolution: `relu(affine(x) + residual)`, with a `[rows, channels]` residual."""
 
     affine: Affine
     residual: Tensor

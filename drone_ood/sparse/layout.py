@@ -94,6 +94,10 @@ class Layout:
         width, height, first = self.grids[self.cells[positions, 2]].T
         return first * self.batch + images * width * height + positions - first
 
+    def positions_of(self, cells: Tensor) -> Tensor:
+        """The positions of `[..., levels, n, 2]` x and y coordinates."""
+        return self.grids[:, 2, None] + cells[..., 1] * self.grids[:, 0, None] + cells[..., 0]
+
     def level_means(self, values: Tensor) -> Tensor:
         """Average `[..., batch, positions]` over the batch and each level's positions, giving `[..., levels]`."""
         return torch.stack([level.mean((-2, -1)) for level in (values * 1.0).split(self.areas, -1)], -1)

@@ -66,7 +66,7 @@ class RunCheckpoint(Callback):
         task = cast("DetectionTask", module)
         if trainer.sanity_checking or task.scores is None:
             return
-        self.scored_step, monitor = trainer.global_step, task.scoreboard.monitor
+        self.scored_step, monitor = trainer.global_step, task.evaluator.monitor
         if self.best is None or task.keeps_latest or task.scores.values[monitor] >= self.best.values[monitor]:
             self.keep_as_best(trainer, task.scores)
 

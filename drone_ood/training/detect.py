@@ -17,7 +17,7 @@ from drone_ood.errors import InputError
 from drone_ood.inference.artifact import ENTRY, Metadata
 from drone_ood.inference.runtimes.pytorch import TorchPredictor
 from drone_ood.metrics.base import Scores
-from drone_ood.metrics.scoreboard import Scoreboard
+from drone_ood.metrics.evaluator import Evaluator
 from drone_ood.models.detectors.base import Detector, TrainOutput
 from drone_ood.ood import ERM, LOSSES, METHODS
 from drone_ood.ood.base import Step
@@ -49,8 +49,8 @@ class DetectionTask(LightningModule):
         self.method = build_method(config.ood, config.loss, model, data)
         self.average = copy.deepcopy(model).requires_grad_(False) if config.average else None
         self.extra_loss = LOSSES[config.loss.name](model, **config.loss.options) if config.loss.name else None
-        subsets, self.prefix = ({}, "val/") if data.scores_apart else (data.splits.subsets, "")
-        self.scoreboard = Scoreboard(data.source.protocols, data.val_records or [], metadata.class_names, subsets)
+        subsets, self.prefix = ({}, "val/") if data.has_separate_test else (data.splits.subsets, "")
+        self.evaluator = Evaluator(data.source.protocols, data.val_records or [], metadata.class_names, subsets)
         self.scores: Scores | None = None
         """The result of the last validation."""
         self.recorded = Scores({}, {})
@@ -59,7 +59,7 @@ class DetectionTask(LightningModule):
         self._predictor: TorchPredictor | None = None
 
     def trained_parameters(self) -> list[nn.Parameter]:
-        """What the optimizer updates."""
+        """The parameters that the optimizer updates."""
         return list(self.parameters())
 
     def on_fit_start(self) -> None:
@@ -164,14 +164,14 @@ class DetectionTask(LightningModule):
                 self._scored_model(), self.data_config, self.config.trainer, self.device
             )
         for result in self._predictor.for_scoring(batch):
-            self.scoreboard.update(*result)
+            self.evaluator.update(*result)
 
     def on_validation_epoch_end(self) -> None:
         self._predictor = None
-        self.scores = self.scoreboard.finish()
+        self.scores = self.evaluator.finish()
         if not self.trainer.sanity_checking:
             self.publish(self.named(self.scores))
-            self.trainer.progress_bar_metrics[self.scoreboard.monitor] = self.scores.values[self.scoreboard.monitor]
+            self.trainer.progress_bar_metrics[self.evaluator.monitor] = self.scores.values[self.evaluator.monitor]
 
     def named(self, scores: Scores) -> dict[str, float]:
         """Validation scores, under `val/` if they are not the ones to report."""

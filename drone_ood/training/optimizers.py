@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from drone_ood.settings import Count, Natural, NonNegative, Part, Ratio
+from drone_ood.settings import Count, Natural, NonNegative, Part, Probability, Ratio
+from drone_ood.training.muon import Muon
 
 _WARMUP_START = 0.001
 
@@ -36,7 +37,11 @@ def _adamw(
     return torch.optim.AdamW(groups, lr, betas, eps, weight_decay, amsgrad, fused=on_cpu or None)  # a GPU's is fast
 
 
-OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": _sgd, "adamw": _adamw}
+def _muon(groups: Any, on_cpu: bool, lr: NonNegative = 2e-3, weight_decay: NonNegative = 0.05) -> torch.optim.Optimizer:
+    return Muon(groups, lr, weight_decay=weight_decay, fused=on_cpu or None)
+
+
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": _sgd, "adamw": _adamw, "muon": _muon}
 
 
 def _steps(
@@ -50,7 +55,12 @@ def _cosine(progress: float, warmup_steps: Natural = 200) -> float:
     return (1 + math.cos(math.pi * progress)) / 2
 
 
-SCHEDULES: dict[str, Callable[..., float]] = {"steps": _steps, "cosine": _cosine}
+def _linear(progress: float, warmup_steps: Natural = 200, hold: Probability = 0.5) -> float:
+    """The rate stays at its peak for the fraction `hold` of the run, so a run can be lengthened until then."""
+    return min((1 - progress) / (1 - hold), 1.0)
+
+
+SCHEDULES: dict[str, Callable[..., float]] = {"steps": _steps, "cosine": _cosine, "linear": _linear}
 
 
 def lr_factor(schedule: Part, step: int, total_steps: float, time_used: float = 0.0) -> float:

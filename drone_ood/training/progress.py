@@ -27,7 +27,7 @@ class Progress(Callback):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._start, steps, seconds = (monotonic(), trainer.global_step), self._steps(trainer), time_budget(trainer)[1]
-        limits = [f"{steps:,} steps ({steps / self._steps_an_epoch(trainer):.3g} epochs)"] if steps < math.inf else []
+        limits = [f"{steps:,} steps (epochs: {steps / self._steps_an_epoch(trainer):.4g})"] if steps < math.inf else []
         limits += [str(timedelta(seconds=round(seconds)))] if seconds < math.inf else []
         devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + device_name(module.device)
         log.info("Training on %s in %s, for %s.", devices, trainer.precision, " or ".join(limits) or "ever")

@@ -35,7 +35,7 @@ def build_trainer(
 ) -> Trainer:
     """A `Trainer` that writes under `folder`, and that resumes from the checkpoint entries `resumed` when told to."""
     for name in config.options.keys() & _OURS:
-        raise InputError(f"trainer.{name} cannot be set. Use logger=, patience= or drone_ood.train(callbacks=).")
+        raise InputError(f"trainer.{name} cannot be set. See logger=, patience= and drone_ood.train(callbacks=).")
     if 0 in (config.max_epochs, config.max_steps, config.limit_train_batches):
         raise InputError("trainer.max_epochs, max_steps and limit_train_batches leave nothing to train if they are 0.")
     for message in _EXPECTED_WARNINGS:

@@ -18,8 +18,7 @@ from drone_ood.errors import InputError
 from drone_ood.files import replacing
 from drone_ood.inference.artifact import ENTRY, Metadata
 from drone_ood.inference.export.network import TracedDetector
-from drone_ood.inference.fusion import fuse_backbone
-from drone_ood.models.backbones.features import Backbone
+from drone_ood.inference.fusion import fuse_detector
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.detectors.one_stage import OneStage
 from drone_ood.models.heads.masks import mask_policies
@@ -144,8 +143,7 @@ def write_onnx(path: Path, model: Detector, metadata: Metadata, resize: Resize, 
 
 
 def _trace(model: Detector, size: tuple[int, int] | None, budget: int | None) -> onnx.ModelProto:
-    assert isinstance(model.backbone, Backbone)
-    model.backbone.body = fuse_backbone(model.backbone.body, cudnn=False)
+    fuse_detector(model, cudnn=False)
     width, height = size or (17 * SIZE_MULTIPLE, 13 * SIZE_MULTIPLE)
     inputs = torch.zeros(1, 3, height, width), torch.tensor([[float(width), height]])
     free = {

@@ -7,11 +7,10 @@ from torch import nn
 
 from drone_ood.data.images import Resize
 from drone_ood.devices import allows_half, choose_device, make_current
-from drone_ood.inference.fusion import fuse_backbone
+from drone_ood.inference.fusion import fuse_detector
 from drone_ood.inference.graphs import GraphCache
-from drone_ood.inference.placement import Placed, place
+from drone_ood.inference.placement import LevelMasks, place
 from drone_ood.inference.predictor import Prediction, Predictor
-from drone_ood.models.backbones.features import Backbone
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.necks.folded_fpn import FoldedFPN
 from drone_ood.models.necks.fpn import FPN
@@ -25,9 +24,8 @@ from drone_ood.structures import Batch, Detections
 def optimise(model: Detector, device: torch.device, half: bool) -> Detector:
     """A copy of `model` for inference alone, with its norms and neck folded."""
     model = copy.deepcopy(model).to(device).eval()
-    if isinstance(model.backbone, Backbone):
-        model.backbone.body = fuse_backbone(model.backbone.body, cudnn=half and backend.has_kernels(device))
-    if isinstance(model.neck, FPN) and FoldedFPN.pays(model.neck):
+    fuse_detector(model, cudnn=half and backend.has_kernels(device))
+    if isinstance(model.neck, FPN) and FoldedFPN.saves_work(model.neck):
         model.neck = FoldedFPN(model.neck)
     if half:  # the head's norms and all decoding stay in single precision
         layers = [module for module in model.modules() if isinstance(module, nn.Conv2d | nn.Linear)]
@@ -62,7 +60,7 @@ class TorchPredictor(Predictor):
         device = device or choose_device(trainer)
         return TorchPredictor(model, device, allows_half(trainer.precision), Resize.of(data), data.tile)
 
-    def placed(self, batch: Batch, image: int, found: Prediction) -> list[Placed]:
+    def level_masks(self, batch: Batch, image: int, found: Prediction) -> list[LevelMasks]:
         if found.masks is None:
             return []
         width, height = batch.images.shape[:1:-1] if self.tile is None else batch.sizes[image].int().tolist()

@@ -1,4 +1,4 @@
-"""What the formats of result files share."""
+"""The base of the formats of result files."""
 
 import logging
 import tempfile

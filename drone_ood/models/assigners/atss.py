@@ -34,16 +34,17 @@ class ATSS(Assigner):
         deviation = (((iou - mean) * real).square().sum((1, 2), keepdim=True) / (count - 1).clamp(min=1)).sqrt()
         inside = torch.minimum(centres - gt_boxes[..., :2], gt_boxes[..., 2:] - centres).amin(-1) > _INSIDE_MARGIN
         positive = real & inside & (iou >= (mean + deviation) * _ROUNDING)
-        return priors.per_prior(best_claims(cells, positive, iou, targets.batch_idx, layout))
+        return priors.per_prior(resolve_candidates(cells, positive, iou, targets.batch_idx, layout))
 
 
-def best_claims(cells: Tensor, claimed: Tensor, iou: Tensor, batch_idx: Tensor, layout: Layout) -> Tensor:
-    """`[batch, positions]`: the box with the best `iou` among those that have `claimed` a cell of `nearest_cells`."""
-    # A positive float orders as its bits do, so one maximum picks the best IoU and, among equals, the first box.
+def resolve_candidates(
+    cells: Tensor, is_candidate: Tensor, priority: Tensor, batch_idx: Tensor, layout: Layout
+) -> Tensor:
+    """`[batch, positions]`: the box of highest `priority` among those with a candidate there."""
+    # A positive float orders as its bits do, so one maximum picks the highest and, among equals, the first box.
     later_boxes, positions = torch.arange(len(cells) - 1, -1, -1, device=cells.device)[:, None, None], sum(layout.areas)
-    claims = torch.where(claimed, iou.float().view(torch.int32).long() << 32 | later_boxes, -1)
-    position = layout.grids[:, 2, None] + cells[..., 1] * layout.grids[:, 0, None] + cells[..., 0]
-    slots = torch.where(claimed, batch_idx[:, None, None] * positions + position, 0).flatten()
+    claims = torch.where(is_candidate, priority.float().view(torch.int32).long() << 32 | later_boxes, -1)
+    slots = torch.where(is_candidate, batch_idx[:, None, None] * positions + layout.positions_of(cells), 0).flatten()
     best = claims.new_full((layout.batch * positions,), -1).scatter_reduce_(0, slots, claims.flatten(), "amax")
     return torch.where(best >= 0, len(cells) - 1 - (best & 0xFFFFFFFF), BACKGROUND).view(layout.batch, positions)
 

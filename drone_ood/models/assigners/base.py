@@ -1,5 +1,6 @@
-"""What a detector asks of an assigner."""
+"""The interface between a detector and its assigner."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -12,8 +13,12 @@ BACKGROUND, UNDECIDED = -1, -2
 """The `matched_gt_idx` of a negative prior, and of one that is left out of the loss."""
 
 
+Predict = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+"""From broadcasting images, positions and labels to the head's scores and boxes there."""
+
+
 class Priors(NamedTuple):
-    """What a detector predicts from: `anchors.count` priors at each position of `layout`."""
+    """A detector's priors: `anchors.count` priors at each position of `layout`."""
 
     layout: Layout
     strides: Tensor
@@ -35,3 +40,10 @@ class Assigner:
     def __call__(self, targets: Targets, priors: Priors) -> Tensor:
         """`[batch, priors]` `matched_gt_idx`: an index into `targets.boxes`, `BACKGROUND` or `UNDECIDED`."""
         raise NotImplementedError
+
+    def refine(self, targets: Targets, priors: Priors, predict: Predict) -> tuple[Tensor, Tensor] | None:
+        """After the head has run, a new `matched_gt_idx` within the first one's positives, and each one's target score.
+
+        Only one-stage detectors with one prior a position ask for it.
+        """
+        return None

@@ -1,8 +1,9 @@
 """Backbones: any timm feature model, torchvision's ShuffleNets, which timm lacks, and registered networks."""
 
 import difflib
+import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torchvision
@@ -22,6 +23,7 @@ class Backbone(nn.Module):
 
     With `pretrained` weights, batch-norm statistics stay fixed if `freeze_norm`, and nothing is trained up to and
     including the stage of stride `freeze_stride`. `download=False` builds it for weights stored elsewhere.
+    `expansion=False` leaves out the wide 1x1 convolution that ends a MobileNet for the sake of its classifier.
     `options` are for an entry of `BACKBONES`.
     """
 
@@ -37,10 +39,22 @@ class Backbone(nn.Module):
         pretrained: bool = False,
         freeze_stride: Natural = 4,
         freeze_norm: bool = True,
+        expansion: bool = True,
         **options: Any,
     ) -> None:
         super().__init__()
         self.body = BACKBONES[name](**options) if name in BACKBONES else _create(name, pretrained and download)
+        if not expansion:
+            if not name.startswith("mobilenetv4"):
+                raise InputError(f"backbone.expansion=false is for MobileNetV4, and not for {name}.")
+            cast("nn.Sequential", self.body.blocks)[-1] = nn.Identity()
+        for conv in self.body.modules():
+            if (
+                type(conv) is nn.Conv2d
+                and conv.groups == conv.in_channels
+                and (conv.kernel_size, conv.stride) != ((3, 3), (1, 1))
+            ):
+                conv.__class__ = DepthwiseConv
         self.channels_last = getattr(self.body, "output_fmt", "NCHW") == "NHWC"
         defaults = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}  # ImageNet's
         for statistic, default in defaults.items():
@@ -95,6 +109,16 @@ class Backbone(nn.Module):
         return self._channels_first([maps[index] for index in self.picks])
 
 
+class DepthwiseConv(nn.Conv2d):
+    """Stays in single precision under a CPU's autocast, where oneDNN's backward pass would be ten times slower."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.is_autocast_enabled("cpu"):
+            return super().forward(x)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(x.float()).to(x.dtype)
+
+
 class _ShuffleNetStages(nn.ModuleList):
     def __init__(self, network: Any) -> None:
         super().__init__(
@@ -108,6 +132,7 @@ class _ShuffleNetStages(nn.ModuleList):
 def _create(name: str, pretrained: bool) -> nn.Module:
     import timm  # it takes a second to load, which commands without a model need not wait for
 
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it reports the classifier's weights as unexpected
     shufflenets = torchvision.models.list_models(include="shufflenet*")
     # Only the libraries' own names pass: a hub address in a checkpoint must not make loading reach the network.
     if name not in shufflenets and (":" in name or not timm.is_model(name)):

@@ -31,6 +31,10 @@ class TrainOutput(NamedTuple):
     targets: Targets
     matched_gt_idx: Tensor
     """`[batch, priors]`: an index into `targets.boxes`, `BACKGROUND` or `UNDECIDED`."""
+    ignored: Tensor
+    """`[batch, priors]`: true in an ignored region."""
+    quality: Tensor | None = None
+    """`[batch, priors]`: the score that each positive is to have, if the assigner says."""
     stages: Sequence[Any] = ()
     """The outputs of an R-CNN's second stages."""
 
@@ -113,6 +117,10 @@ class Detector(nn.Module):
         """The detector's weighted loss terms. The head's own are in `output.head.losses`."""
         raise NotImplementedError
 
+    def class_rows(self, weight: Tensor) -> Tensor:
+        """A view of one of the `class_layers` whose first axis is the class."""
+        return weight.unflatten(0, (-1, self.num_classes)).transpose(0, 1)
+
     def classifiers(self, output: TrainOutput) -> list[ClassifierOutput]:
         """Each classifier's features and logits."""
         raise NotImplementedError
@@ -144,7 +152,7 @@ class Detector(nn.Module):
         sampled = self.subsample(matched.masked_fill(priors.per_prior(ignored) & (matched == BACKGROUND), UNDECIDED))
         positive, claimed = ((each >= 0).unflatten(1, (-1, self.anchors.count)) for each in (sampled, matched))
         head = self.head(features, positive.float().mean(2), ignored | claimed.any(2))
-        return TrainOutput(features, head, priors, targets, sampled)
+        return TrainOutput(features, head, priors, targets, sampled, priors.per_prior(ignored))
 
     def subsample(self, matched_gt_idx: Tensor) -> Tensor:
         """Make the priors that are to stay out of the loss `UNDECIDED`."""

@@ -4,7 +4,7 @@ A position predicts a score for each class, trained to be the IoU of its box, an
 each side of that box, in strides.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -19,15 +19,23 @@ from drone_ood.models.heads.base import Branch
 from drone_ood.sparse.layout import Layout
 
 BINS = 17
+_BIN_VALUES = {"uniform": range(BINS), "fine": (-1, -0.5, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12, 16, 20)}
 _GIOU_WEIGHT = 2.0
 _DFL_WEIGHT = 0.25
 
 
 class GFL(OneStage):
-    """Quality focal, distribution focal and GIoU losses."""
+    """Quality focal, distribution focal and GIoU losses.
 
-    def __init__(self, *parts: Any, **shared: Any) -> None:
+    The paper's `bins` are `uniform`. The `fine` ones suit tiny boxes: they are closer at short distances, and go below
+    zero, so that a position just outside a box can give it.
+    """
+
+    bins: Tensor
+
+    def __init__(self, *parts: Any, bins: Literal["uniform", "fine"] = "uniform", **shared: Any) -> None:
         super().__init__(*parts, **shared)
+        self.register_buffer("bins", torch.tensor(_BIN_VALUES[bins], dtype=torch.float32), persistent=False)
         self.level_scales = nn.Parameter(torch.ones(len(self.strides)))
 
     @staticmethod
@@ -38,7 +46,7 @@ class GFL(OneStage):
         """Boxes in strides, and their `[..., 4, BINS]` logits, for raw outputs at the given `Layout.cells`."""
         scales = self.level_scales.index_select(0, cells[..., 2].flatten()).view_as(cells[..., 2:])
         logits = (raw * scales).unflatten(-1, (4, BINS))
-        distances = (logits.softmax(-1) * torch.arange(BINS, device=raw.device)).sum(-1)
+        distances = (logits.softmax(-1) * self.bins).sum(-1)
         return torch.cat([cells[..., :2] - distances[..., :2], cells[..., :2] + distances[..., 2:]], -1), logits
 
     def boxes(self, raw: Tensor, priors: Tensor, layout: Layout) -> Tensor:
@@ -53,15 +61,24 @@ class GFL(OneStage):
         logits = output.head.outputs[0].flatten(0, 1).to(self.level_scales.dtype)
         boxes, side_logits = self._boxes(output.head.outputs[1].flatten(0, 1).index_select(0, slots), cells)
         with torch.no_grad():
-            quality = torch.zeros_like(logits).index_put_((slots, targets.labels[gt_idx]), paired_iou(boxes, gt_boxes))
-            weights = logits[slots].amax(1).sigmoid()
-            weights /= weights.sum().clamp(min=1)
+            num_pos: Any
+            if output.quality is None:
+                scores, weights, num_pos = (
+                    paired_iou(boxes, gt_boxes),
+                    logits[slots].amax(1).sigmoid(),
+                    max(len(slots), 1),
+                )
+            else:
+                scores = weights = output.quality.flatten()[slots].to(logits.dtype)
+                num_pos = scores.sum().clamp(min=1)
+            quality = torch.zeros_like(logits).index_put_((slots, targets.labels[gt_idx]), scores)
+            weights = weights / weights.sum().clamp(min=1)
 
         distances = torch.cat([cells[:, :2] - gt_boxes[:, :2], gt_boxes[:, 2:] - cells[:, :2]], 1)
         return {
-            "qfl": (quality_focal_loss(logits, quality).sum(1) * (matched != UNDECIDED)).sum() / max(len(slots), 1),
+            "qfl": (quality_focal_loss(logits, quality).sum(1) * (matched != UNDECIDED)).sum() / num_pos,
             "giou": _GIOU_WEIGHT * (generalized_box_iou_loss(boxes, gt_boxes) * weights).sum(),
-            "dfl": _DFL_WEIGHT * (distribution_focal_loss(side_logits, distances).mean(1) * weights).sum(),
+            "dfl": _DFL_WEIGHT * (distribution_focal_loss(side_logits, distances, self.bins).mean(1) * weights).sum(),
         }
 
 
@@ -70,7 +87,8 @@ def quality_focal_loss(logits: Tensor, quality: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, quality, reduction="none") * (logits.sigmoid() - quality).square()
 
 
-def distribution_focal_loss(logits: Tensor, distances: Tensor) -> Tensor:
-    """Cross-entropy of `[..., BINS]` logits against the two bins on either side of each distance."""
-    offsets = distances.clamp(0, BINS - 1.1)[..., None] - torch.arange(BINS, device=logits.device)
-    return -((1 - offsets.abs()).clamp(min=0) * logits.log_softmax(-1)).sum(-1)
+def distribution_focal_loss(logits: Tensor, distances: Tensor, bins: Tensor) -> Tensor:
+    """Cross-entropy of `[..., BINS]` logits against the two `bins` on either side of each distance."""
+    offsets, gaps = distances.clamp(bins[0], bins[-1].to(distances) - 0.1)[..., None] - bins, bins.diff()
+    reach = torch.where(offsets > 0, torch.cat([gaps, gaps[-1:]]), torch.cat([gaps[:1], gaps]))
+    return -((1 - offsets.abs() / reach).clamp(min=0) * logits.log_softmax(-1)).sum(-1)

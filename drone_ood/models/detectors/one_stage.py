@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from drone_ood.models.assigners.base import UNDECIDED
 from drone_ood.models.detectors.base import ClassifierOutput, Detector, TrainOutput, as_candidates, computed_only
 from drone_ood.models.heads.base import HeadOutput
 from drone_ood.sparse.dense import tap_matrix
 from drone_ood.sparse.layout import Layout
+from drone_ood.structures import Targets
 
 
 class OneStage(Detector):
@@ -21,6 +23,21 @@ class OneStage(Detector):
     def by_prior(self, output: HeadOutput) -> list[Tensor]:
         """Each branch as `[batch, priors, outputs]`."""
         return [x.unflatten(2, (self.anchors.count, -1)).flatten(1, 2) for x in output.outputs]
+
+    def forward_train(self, images: Tensor, targets: Targets) -> TrainOutput:
+        output = super().forward_train(images, targets)
+        logits, raw = (x.detach() for x in output.head.outputs[:2])
+
+        def predict(image: Tensor, position: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+            boxes = self.boxes(raw[image, position].float(), position, output.priors.layout).detach()
+            return logits[image, position, label].float().sigmoid(), boxes
+
+        if self.anchors.count > 1 or not (refined := self.assigner.refine(targets, output.priors, predict)):
+            return output
+        matched, quality = refined
+        return output._replace(
+            matched_gt_idx=matched.masked_fill(output.ignored & (matched < 0), UNDECIDED), quality=quality
+        )
 
     def classifier_weights(self) -> list[str]:
         return ["head.towers.0.predictor.weight"]

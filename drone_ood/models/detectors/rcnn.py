@@ -19,7 +19,7 @@ from drone_ood.models.detectors.base import (
     computed_only,
 )
 from drone_ood.models.detectors.nms import suppress
-from drone_ood.models.detectors.roi import RoIStage, StageOutput, StageRecipe, choose_regions, pool, sample
+from drone_ood.models.detectors.roi import RoIStage, StageConfig, StageOutput, choose_regions, pool, sample
 from drone_ood.models.heads.base import Branch, HeadOutput
 from drone_ood.settings import Count, NonNegative
 from drone_ood.sparse.layout import Layout
@@ -36,7 +36,7 @@ class FasterRCNN(Detector):
     `box_beta` is where the box losses turn from quadratic to linear. At 0 they are L1.
     """
 
-    recipes: tuple[StageRecipe, ...] = (StageRecipe(0.5, (0.1, 0.2)),)
+    stage_configs: tuple[StageConfig, ...] = (StageConfig(0.5, (0.1, 0.2)),)
     fixed_shapes = False
 
     def __init__(
@@ -53,14 +53,17 @@ class FasterRCNN(Detector):
         self.anchors = Anchors([anchor_side])
         self.proposals, self.regions, self.box_beta = proposals, regions, box_beta
         self.stages = nn.ModuleList(
-            RoIStage(self.head.width, hidden, self.num_classes, recipe) for recipe in self.recipes
+            RoIStage(self.head.width, hidden, self.num_classes, config) for config in self.stage_configs
         )
-        layers = ("classifier", "regressor") if self.recipes[0].per_class else ("classifier",)
+        layers = ("classifier", "regressor") if self.stage_configs[0].per_class else ("classifier",)
         self.class_layers = tuple(f"stages.{at}.{layer}." for at in range(len(self.stages)) for layer in layers)
 
     @property
     def _stages(self) -> list[RoIStage]:
         return cast("list[RoIStage]", self.stages)
+
+    def class_rows(self, weight: Tensor) -> Tensor:
+        return weight.unflatten(0, (self.num_classes + 1, -1))[1:]
 
     def classifier_weights(self) -> list[str]:
         return [f"stages.{at}.classifier.weight" for at in range(len(self.stages))]
@@ -126,7 +129,7 @@ class FasterRCNN(Detector):
         sizes = torch.tensor([images.shape[:1:-1]] * len(images), dtype=torch.float32, device=images.device)
         proposals = self.propose(output.head, output.priors.layout, sizes)
         for stage in self._stages:
-            regions = choose_regions(proposals, targets, stage.recipe.pos_iou, self.regions)
+            regions = choose_regions(proposals, targets, stage.config.pos_iou, self.regions)
             stages.append(StageOutput(regions, *stage(self._pool(output.features, regions.boxes, regions.batch_idx))))
             if len(stages) < len(self.stages):
                 refined = stage.boxes(stages[-1].deltas[:, 0].detach(), regions.boxes)
@@ -152,14 +155,14 @@ class FasterRCNN(Detector):
         for at, (stage, own) in enumerate(zip(self._stages, output.stages, strict=True), 1):
             name = f"roi{at}" if len(self.stages) > 1 else "roi"
             both = stage.losses(own.logits, own.deltas, own.regions, output.targets, self.box_beta)
-            terms[f"{name}_class"], terms[f"{name}_box"] = stage.recipe.loss_weight * both
+            terms[f"{name}_class"], terms[f"{name}_box"] = stage.config.loss_weight * both
         return terms
 
     def classifiers(self, output: TrainOutput) -> list[ClassifierOutput]:
         found = []
         for stage, (regions, features, logits, _) in zip(self._stages, output.stages, strict=True):
             rows = torch.arange(logits.shape[1], device=logits.device).expand_as(logits)
-            about = regions.labels(output.targets), regions.batch_idx, True, stage.recipe.loss_weight
+            about = regions.labels(output.targets), regions.batch_idx, True, stage.config.loss_weight
             found.append(ClassifierOutput(features, stage.classifier.weight, rows, logits, *about))
         return found
 

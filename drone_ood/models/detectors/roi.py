@@ -43,7 +43,7 @@ def pool(levels: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, batch_
     return pooled
 
 
-class Regions(NamedTuple):
+class SampledRoIs(NamedTuple):
     """The boxes that a stage trains on, over a whole batch."""
 
     boxes: Tensor
@@ -58,7 +58,7 @@ class Regions(NamedTuple):
         return F.pad(targets.labels + 1, (0, 1))[self.matched_gt_idx]
 
 
-def choose_regions(proposals: Sequence[Tensor], targets: Targets, pos_iou: float, size: int) -> Regions:
+def choose_regions(proposals: Sequence[Tensor], targets: Targets, pos_iou: float, size: int) -> SampledRoIs:
     """Sample `size` boxes for each image from its proposals and its objects, a quarter of them positive at most."""
     parts = []
     for image, (start, end) in enumerate(targets.spans(len(proposals))):
@@ -72,10 +72,10 @@ def choose_regions(proposals: Sequence[Tensor], targets: Targets, pos_iou: float
         picks = sample(matches.masked_fill(ignored & (matches < 0), UNDECIDED), size, 0.25)
         gt_idx = torch.where(matches[picks] >= 0, matches[picks] + start, BACKGROUND)
         parts.append((boxes[picks], torch.full_like(picks, image), gt_idx, picks < len(proposals[image])))
-    return Regions(*map(torch.cat, zip(*parts, strict=True)))
+    return SampledRoIs(*map(torch.cat, zip(*parts, strict=True)))
 
 
-class StageRecipe(NamedTuple):
+class StageConfig(NamedTuple):
     """How one second stage is trained."""
 
     pos_iou: float
@@ -92,7 +92,7 @@ class StageRecipe(NamedTuple):
 class StageOutput(NamedTuple):
     """A second stage's training forward: its sampled regions, and what `RoIStage` gives for them."""
 
-    regions: Regions
+    regions: SampledRoIs
     features: Tensor
     logits: Tensor
     deltas: Tensor
@@ -103,15 +103,15 @@ class RoIStage(nn.Module):
 
     target_stds: Tensor
 
-    def __init__(self, width: int, hidden: int, num_classes: int, recipe: StageRecipe) -> None:
+    def __init__(self, width: int, hidden: int, num_classes: int, config: StageConfig) -> None:
         super().__init__()
-        self.recipe, self.layers = recipe, TwoMLPHead(width * _POOLED_SIDE**2, hidden)
+        self.config, self.layers = config, TwoMLPHead(width * _POOLED_SIDE**2, hidden)
         self.classifier = nn.Linear(hidden, num_classes + 1)
-        self.regressor = nn.Linear(hidden, 4 * (num_classes + 1 if recipe.per_class else 1))
+        self.regressor = nn.Linear(hidden, 4 * (num_classes + 1 if config.per_class else 1))
         for layer, deviation in ((self.classifier, 0.01), (self.regressor, 0.001)):
             nn.init.normal_(layer.weight, std=deviation)
             nn.init.zeros_(layer.bias)
-        self.register_buffer("target_stds", torch.tensor(recipe.target_stds).repeat_interleave(2), persistent=False)
+        self.register_buffer("target_stds", torch.tensor(config.target_stds).repeat_interleave(2), persistent=False)
 
     def forward(self, pooled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """`[n, hidden]` features, `[n, num_classes + 1]` logits and `[n, num_classes + 1, 4]` deltas."""
@@ -123,12 +123,12 @@ class RoIStage(nn.Module):
         """Apply this stage's deltas."""
         return decode_deltas(deltas * self.target_stds, references)
 
-    def losses(self, logits: Tensor, deltas: Tensor, regions: Regions, targets: Targets, beta: float) -> Tensor:
+    def losses(self, logits: Tensor, deltas: Tensor, regions: SampledRoIs, targets: Targets, beta: float) -> Tensor:
         """Cross-entropy, and the smooth L1 loss of each positive's own class, both over the number of regions."""
         positive, labels = (regions.matched_gt_idx >= 0).nonzero()[:, 0], regions.labels(targets)
         gt_deltas = (
             encode_deltas(targets.boxes[regions.matched_gt_idx[positive]], regions.boxes[positive]) / self.target_stds
         )
-        beta = beta if self.recipe.beta is None else self.recipe.beta
+        beta = beta if self.config.beta is None else self.config.beta
         box_loss = F.smooth_l1_loss(deltas[positive, labels[positive]], gt_deltas, beta=beta, reduction="sum")
         return torch.stack([F.cross_entropy(logits, labels, reduction="sum"), box_loss]) / max(len(logits), 1)

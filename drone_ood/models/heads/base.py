@@ -1,4 +1,4 @@
-"""What a detector asks of a head, and what it gets back."""
+"""The interface between a detector and its head."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -78,7 +78,7 @@ class Tower(nn.Module):
         self.predictor.get_parameter("bias").data[:] = torch.tensor(branch.bias)
         self.register_buffer("inactive", torch.zeros(branch.outputs) + torch.tensor(branch.inactive), persistent=False)
 
-    def blank(self, x: Tensor) -> Tensor:
+    def inactive_outputs(self, x: Tensor) -> Tensor:
         """`[rows, outputs]` as if every row of `x` were skipped."""
         return self.inactive.to(x.dtype).expand(x.shape[0], -1).clone(memory_format=torch.contiguous_format)
 

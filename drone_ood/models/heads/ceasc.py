@@ -21,7 +21,7 @@ from drone_ood.errors import choose
 from drone_ood.models.heads.base import Branch, Depth, Head, HeadOutput, Tower
 from drone_ood.models.heads.contexts import CONTEXTS, Context
 from drone_ood.models.heads.masks import GumbelMask, LayerwiseAMM, MaskPolicy, MaskTarget, mask_policies
-from drone_ood.models.heads.norms import NORMS, Observed, SparseNorm
+from drone_ood.models.heads.norms import NORMS, ActiveOutputs, SparseNorm
 from drone_ood.settings import Probability
 from drone_ood.sparse.backward import Support, closed_gate
 from drone_ood.sparse.conv import ActiveRows, Epilogue
@@ -55,7 +55,7 @@ class TowerOutput(NamedTuple):
     pairs: list[tuple[Tensor, Tensor]]
     """For each layer, the sparse feature F and its dense counterpart at the active rows."""
     patches: Callable[[Tensor], Tensor]
-    """What the predictor read at some of the active rows."""
+    """Gives the predictor's input patches at some of the active rows."""
 
 
 class SparseTower(Tower):
@@ -71,8 +71,8 @@ class SparseTower(Tower):
     def _layers(self) -> list[tuple[nn.Conv2d, SparseNorm]]:
         return cast("list[tuple[nn.Conv2d, SparseNorm]]", list(zip(self.convs, self.norms, strict=True)))
 
-    def _surroundings(self, x: Tensor, layout: Layout, mask: Tensor) -> tuple[Tensor, Moments | None]:
-        """What every layer adds, and the context's statistics if the norm reads them."""
+    def _residual_and_moments(self, x: Tensor, layout: Layout, mask: Tensor) -> tuple[Tensor, Moments | None]:
+        """The residual that every layer adds, and the context's statistics if the norm reads them."""
         context, norm = self.context(x, layout, mask), self._layers()[0][1]
         moments = group_moments(context, layout, norm, correction=1) if norm.reads_context else None
         return self.residual(x, context), moments
@@ -80,16 +80,16 @@ class SparseTower(Tower):
     @torch.no_grad()
     def infer(self, x: Tensor, layout: Layout, keep: Tensor, rows: ActiveRows) -> Tensor:
         """`[rows, outputs]`, computed only at the `rows` that the mask `keep` lists."""
-        residual, moments = self._surroundings(x, layout, keep)
+        residual, moments = self._residual_and_moments(x, layout, keep)
         canvas = residual.relu()
         for conv, norm in self._layers():
             if norm.reads_outputs:
                 values = rows.conv(x, conv, torch.zeros_like(x))
-                affine = norm.transform(layout, moments, Observed(values, layout.members(layout.segments) & keep))
+                affine = norm.transform(layout, moments, ActiveOutputs(values, layout.members(layout.segments) & keep))
                 x = (affine.apply(values, layout.segments) * keep[:, None] + residual).relu_().to(x.dtype)
             else:
                 x = rows.conv(x, conv, canvas, Epilogue(norm.transform(layout, moments, None), residual))
-        return rows.conv(x, self.predictor, self.blank(x))
+        return rows.conv(x, self.predictor, self.inactive_outputs(x))
 
     def forward_gated(self, x: Tensor, layout: Layout, gate: Tensor, support: Support) -> TowerOutput:
         """Train under the `[rows]` gate of zeros and ones.
@@ -97,7 +97,7 @@ class SparseTower(Tower):
         The convolutions run on every row without gradients, because L_norm needs whole-map statistics and the gate's
         gradient needs what an inactive row would have been. Gradients flow through the support alone, and are exact.
         """
-        residual, moments = self._surroundings(x, layout, gate)
+        residual, moments = self._residual_and_moments(x, layout, gate)
         active, ring = support.take(x)
         active_residual, ring_residual = support.take(residual)
         active_gate, ring_gate = support.take(gate)
@@ -108,7 +108,7 @@ class SparseTower(Tower):
         for conv, norm in self._layers():
             full = dense_conv(x, layout, conv)
             values = support.conv(conv, active, ring, full)
-            outputs = Observed(values, layout.members(segments)) if norm.reads_outputs else None
+            outputs = ActiveOutputs(values, layout.members(segments)) if norm.reads_outputs else None
             affine = norm.transform(layout, moments, outputs)
             feature = active_gate[:, None] * affine.apply(values, segments)
             with torch.no_grad():
@@ -124,16 +124,16 @@ class SparseTower(Tower):
 
     def forward_masked(self, x: Tensor, layout: Layout, keep: Tensor, support: Support) -> TowerOutput:
         """Train under a mask that needs no gradient. No inactive row is convolved, so there are no `pairs`."""
-        residual, moments = self._surroundings(x, layout, keep)
+        residual, moments = self._residual_and_moments(x, layout, keep)
         active, ring = support.take(x)
         active_residual, ring_residual = support.take(residual)
         resting, segments = ring_residual.relu(), layout.segments[support.active]
         for conv, norm in self._layers():
             values = support.conv(conv, active, ring)
-            outputs = Observed(values, layout.members(segments)) if norm.reads_outputs else None
+            outputs = ActiveOutputs(values, layout.members(segments)) if norm.reads_outputs else None
             feature = norm.transform(layout, moments, outputs).apply(values, segments)
             active, ring = (feature + active_residual).to(values.dtype).relu_(), resting
-        output = self.blank(x).index_copy_(0, support.active, support.conv(self.predictor, active, ring))
+        output = self.inactive_outputs(x).index_copy_(0, support.active, support.conv(self.predictor, active, ring))
         return TowerOutput(output, [], partial(support.patches_at, active, ring))
 
 

@@ -81,7 +81,7 @@ class MaskTarget(Protocol):
     """Decides the active ratio of each level. Given as a head's `mask`, it is the target of a `GumbelMask`."""
 
     def __call__(self, positives: Tensor, layout: Layout) -> Tensor:
-        """`[levels]` ratios, given the `[batch, positions]` that learn an object."""
+        """`[levels]` ratios, given the `[batch, positions]` that are positive."""
 
 
 class LayerwiseAMM:
@@ -153,7 +153,12 @@ class GuidedMask(MaskPolicy):
         if positives is None:
             raise ValueError("A guided mask learns from `positives`, so training must pass them.")
         drops = self.spread * torch.rand(layout.batch, device=logits.device).repeat(len(layout.shapes))
-        return layout.by_row(positives > 0) | (logits >= (self.threshold_logit - drops)[layout.segments])
+        keep = layout.by_row(positives > 0) | (logits >= (self.threshold_logit - drops)[layout.segments])
+        if not torch.is_autocast_enabled("cpu"):
+            return keep
+        # oneDNN compiles a product anew for each size, so the next likeliest positions make the count a round one.
+        count = min(-(-int(keep.sum()) // 256) * 256, len(keep))
+        return keep.index_fill(0, logits.detach().masked_fill(keep, torch.inf).topk(count).indices, True)
 
     def loss(
         self, logits: Tensor, gate: Tensor, layout: Layout, positives: Tensor | None, ignored: Tensor | None

@@ -10,7 +10,7 @@ from drone_ood.sparse.layout import Layout
 from drone_ood.sparse.norm import Affine, Moments, group_moments, weighted_moments
 
 
-class Observed(NamedTuple):
+class ActiveOutputs(NamedTuple):
     """A convolution's `[n, channels]` outputs, with `[segments, n]` ones where an active output lies in a segment."""
 
     values: Tensor
@@ -27,12 +27,12 @@ class SparseNorm(nn.GroupNorm):
     def __init__(self, width: int) -> None:
         super().__init__(groups_for(width), width)
 
-    def transform(self, layout: Layout, context: Moments | None, outputs: Observed | None) -> Affine:
+    def transform(self, layout: Layout, context: Moments | None, outputs: ActiveOutputs | None) -> Affine:
         """The layer's multiply-add. It is given whichever statistics it reads."""
         raise NotImplementedError
 
     def dense_transform(self, full: Tensor, layout: Layout) -> Affine:
-        """What a dense layer would apply to the same convolution. L_norm pulls the sparse layer towards it."""
+        """The multiply-add of a dense layer's norm. L_norm pulls the sparse layer towards it."""
         return group_moments(full, layout, self).affine(self)
 
 
@@ -41,7 +41,7 @@ class ContextNorm(SparseNorm):
 
     reads_context = True
 
-    def transform(self, layout: Layout, context: Moments | None, outputs: Observed | None) -> Affine:
+    def transform(self, layout: Layout, context: Moments | None, outputs: ActiveOutputs | None) -> Affine:
         assert context is not None
         return context.affine(self)
 
@@ -51,7 +51,7 @@ class ActiveGroupNorm(SparseNorm):
 
     reads_outputs = True
 
-    def transform(self, layout: Layout, context: Moments | None, outputs: Observed | None) -> Affine:
+    def transform(self, layout: Layout, context: Moments | None, outputs: ActiveOutputs | None) -> Affine:
         assert outputs is not None
         mean, variance = weighted_moments(*outputs, self.num_groups)
         return Moments(mean, (variance + self.eps).rsqrt()).affine(self)
@@ -78,7 +78,7 @@ class ActiveBatchNorm(SparseNorm):
     def reads_outputs(self) -> bool:  # type: ignore[override]
         return self.training
 
-    def transform(self, layout: Layout, context: Moments | None, outputs: Observed | None) -> Affine:
+    def transform(self, layout: Layout, context: Moments | None, outputs: ActiveOutputs | None) -> Affine:
         statistics = self.running
         if outputs is not None and len(outputs.values):
             statistics = torch.cat(weighted_moments(outputs.values, outputs.members.sum(0)[None], self.num_channels))
@@ -94,7 +94,7 @@ class NoNorm(SparseNorm):
         super().__init__(width)
         self.requires_grad_(False)
 
-    def transform(self, layout: Layout, context: Moments | None, outputs: Observed | None) -> Affine:
+    def transform(self, layout: Layout, context: Moments | None, outputs: ActiveOutputs | None) -> Affine:
         return Affine(*(table.repeat(len(layout.segment_sizes), 1) for table in (self.weight, self.bias)))
 
     def dense_transform(self, full: Tensor, layout: Layout) -> Affine:

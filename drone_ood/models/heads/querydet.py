@@ -101,4 +101,4 @@ def _run_sparse(tower: DenseTower, x: Tensor, rows: ActiveRows, layout: Layout) 
     canvas, relu = torch.zeros_like(x), Epilogue(Affine(ones, torch.zeros_like(ones)), torch.zeros_like(x))
     for conv in tower.convs:
         x = rows.conv(x, cast("nn.Conv2d", conv), canvas, relu)
-    return rows.conv(x, tower.predictor, tower.blank(x))
+    return rows.conv(x, tower.predictor, tower.inactive_outputs(x))

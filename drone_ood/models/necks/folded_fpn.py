@@ -59,7 +59,7 @@ class FoldedFPN(FPN):
         self.extras, self.extras_read_input = fpn.extras, fpn.extras_read_input
 
     @staticmethod
-    def pays(fpn: FPN) -> bool:
+    def saves_work(fpn: FPN) -> bool:
         """Whether folding saves a third of the operations, which it does when the neck is wider than the backbone."""
         if not isinstance(fpn.outputs[0], nn.Conv2d):
             return False

@@ -10,7 +10,7 @@ from drone_ood.metrics.base import DetectionMetric, Scores
 from drone_ood.metrics.coco import BDD100KMetric, CocoMetric
 from drone_ood.metrics.uavdt import UAVDTMetric
 from drone_ood.metrics.visdrone import VisDroneMetric
-from drone_ood.structures import Detections, MaskUse, Record
+from drone_ood.structures import Detections, MaskStats, Record
 
 PROTOCOLS: dict[str, type[DetectionMetric]] = {
     "coco": CocoMetric,
@@ -20,7 +20,7 @@ PROTOCOLS: dict[str, type[DetectionMetric]] = {
 }
 
 
-class Scoreboard(nn.Module):
+class Evaluator(nn.Module):
     """Scores by every one of `protocols`. The first supplies the curves, and the AP that ranks checkpoints.
 
     Scores repeat under the prefix of each of `subsets`, and `gap/` is `iid/` less `ood/`. A rank that scores alone
@@ -39,10 +39,10 @@ class Scoreboard(nn.Module):
         self.monitor = f"{protocols[0]}/AP"
         self.metrics = nn.ModuleList(PROTOCOLS[name](records, class_names, subsets, across_ranks) for name in protocols)
 
-    def update(self, image: int, detections: Detections, use: MaskUse | None = None) -> None:
+    def update(self, image: int, detections: Detections, stats: MaskStats | None = None) -> None:
         """Add the detections of `records[image]`, and what its masks did."""
         for metric in cast("list[DetectionMetric]", self.metrics):
-            metric.update(image, detections, use)
+            metric.update(image, detections, stats)
 
     def finish(self) -> Scores:
         """Score what was added, and start afresh."""

@@ -1,0 +1,2 @@
+name: residual_fpn
+depth: 2
