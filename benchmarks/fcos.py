@@ -111,7 +111,7 @@ def main(overrides: list[str]) -> None:
     data, folder = DetectionData(Splits(config.data, config.shift), config.seed), Path(config.run_dir)
     predictor = FCOSPredictor(config, len(data.source.class_names), download=True)
     train(predictor, data, config)
-    scores = score_split(data.splits, *detect_split(predictor, data.splits.scored, config.data, config.trainer)).values
+    scores = score_split(data.splits, *detect_split(predictor, data.splits, config.trainer)).values
     write_json(folder / "metrics.json", scores)
     stored = {
         "settings": plain(config),

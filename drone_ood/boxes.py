@@ -1,8 +1,14 @@
 """Box arithmetic that torchvision lacks."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision.ops import batched_nms
+
+_FEW_BOXES = 10_000
 
 
 def paired_iou(first: Tensor, second: Tensor) -> Tensor:
@@ -25,3 +31,43 @@ def to_xywh(boxes: np.ndarray) -> np.ndarray:
 def to_xyxy(boxes: np.ndarray) -> np.ndarray:
     """Left, top, width and height to corners."""
     return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+def upright_box(box: Sequence[float], degrees: float) -> tuple[float, ...]:
+    """The upright box around a box that is turned about its centre."""
+    if not degrees:
+        return tuple(box)
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    x, y, width, height = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2, box[2] - box[0], box[3] - box[1]
+    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    return x - across, y - down, x + across, y + down
+
+
+def touching_pairs(boxes: Tensor, labels: Tensor) -> Tensor:
+    """`[2, n]` pairs of boxes of one label that may overlap, each in both orders. The time follows their number."""
+    from scipy.sparse import coo_array
+
+    if not len(boxes):
+        return torch.zeros(2, 0, dtype=torch.long)
+    sides = (boxes[:, 2:] - boxes[:, :2]).amax(1)
+    cells = (boxes // max(float(sides.median()), float(sides.max()) / 32, 1)).long().numpy()
+    spans = np.maximum(cells[:, 2:] - cells[:, :2] + 1, 1)
+    box = np.repeat(np.arange(len(boxes)), spans.prod(1))
+    down, across = np.divmod(np.arange(len(box)) - np.searchsorted(box, box), spans[box, 0])
+    keys = labels.numpy()[box] << 42 | (cells[box, 0] + across) << 21 | cells[box, 1] + down
+    occupied = coo_array((np.ones(len(box), bool), (box, np.unique(keys, return_inverse=True)[1]))).tocsr()
+    pairs = torch.from_numpy(np.array((occupied @ occupied.T).nonzero())).long()
+    return pairs[:, pairs[0] != pairs[1]]
+
+
+def nms(boxes: Tensor, scores: Tensor, labels: Tensor, iou: float) -> Tensor:
+    """torchvision's `batched_nms`, which on a CPU takes linear time for the many boxes of a large photo."""
+    if len(boxes) < _FEW_BOXES or not boxes.is_cpu:
+        return batched_nms(boxes, scores, labels, iou)
+    order = scores.argsort(descending=True, stable=True)
+    pairs = touching_pairs(boxes := boxes[order], labels[order])
+    pairs = pairs[:, pairs[0] < pairs[1]]
+    kept = np.ones(len(boxes), bool)
+    for better, worse in pairs[:, paired_iou(boxes[pairs[0]], boxes[pairs[1]]) > iou].T.tolist():  # by `better`
+        kept[worse] &= not kept[better]
+    return order[kept]

@@ -3,8 +3,10 @@
 import codecs
 import gzip
 import json
+import lzma
 import os
 import re
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,19 +15,59 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import yaml
 
 from drone_ood.errors import InputError
 
 T = TypeVar("T")
+_LARGEST_YAML = 2**20
+
 Line = tuple[int, str]
 
 
 def read_text(path: Path) -> str:
     """UTF-8 text, with or without a byte-order mark."""
     try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: is not UTF-8. Save it in that, not UTF-16 or Windows-1252.") from error
+
+
+def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> Any:
+    """Plain YAML. Aliases can multiply a small file without end, so only a few are taken."""
+    try:
+        if path.stat().st_size > _LARGEST_YAML:
+            raise InputError(f"{path}: is past the limit of 1 MiB for YAML.")
+        text = read_text(path)
+        if sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)) > 8:
+            raise InputError(f"{path}: is past the limit of 8 YAML aliases.")
+        return yaml.load(text, loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{where}: is not valid YAML: {getattr(error, 'problem', error)}.") from error
+
+
+def unpacking_limit(path: Path) -> int:
+    """The most bytes that a compressed file may hold. Real labels, results and weights shrink far less."""
+    return min(100 * path.stat().st_size + 2**20, 2**32)
+
+
+@contextmanager
+def opened_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+    """A zip archive within `unpacking_limit`. Damage that shows while it is read is an `InputError` too."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size + 512 for member in archive.infolist()) > unpacking_limit(path):
+                raise InputError(f"{path} unpacks to more than the limit of 100 times its size, or 4 GiB.")
+            if any(member.flag_bits & 1 for member in archive.infolist()):
+                raise InputError(f"{path} is encrypted. Unpack it first.")
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError) as error:
+        raise InputError(f"{path} is not a whole zip archive: it is damaged.") from error
 
 
 def with_commas(text: str) -> str:
@@ -38,10 +80,14 @@ def read_json(path: Path, schema: type[T]) -> T:
     import msgspec
 
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+        is_packed = path.suffix.lower() == ".gz"
+        with gzip.open(path) if is_packed else path.open("rb") as file:
+            content = file.read(unpacking_limit(path) if is_packed else -1)
+            if file.read(1):
+                raise InputError(f"{path} unpacks to more than the limit of 100 times its size, or 4 GiB.")
         start = len(codecs.BOM_UTF8) if content.startswith(codecs.BOM_UTF8) else 0
         return msgspec.json.decode(memoryview(content)[start:], type=schema, strict=False)
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+    except (OSError, EOFError, zlib.error, UnicodeError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read: {error}.") from error
     except msgspec.DecodeError as error:
         offset = re.search(r"\(byte (\d+)\)", str(error))
@@ -98,7 +144,7 @@ def read_numbers(
 
 def _is_title(cells: list[str]) -> bool:
     text, words = "".join(cells), (cell for cell in cells if cell.strip(" +-").lower() not in ("nan", "inf"))
-    return text.isprintable() and "\ufffd" not in text and sum(any(map(str.isalpha, w)) for w in words) == len(cells)
+    return text.isprintable() and sum(any(map(str.isalpha, w)) for w in words) == len(cells)
 
 
 def _bad_row(path: Path, line: Line, cause: str) -> str:
@@ -138,17 +184,26 @@ def files_by_stem(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Path]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write, which becomes `path` only once it is complete."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a path to write, which becomes `path` only once it is complete, and if `durable`, on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_all(file: Any, content: bytes) -> int:
+    """Write to an unbuffered file, which may take only a part at a time."""
+    rest = memoryview(content)
+    while rest:
+        rest = rest[file.write(rest) :]
+    return len(content)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

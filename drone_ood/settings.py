@@ -1,12 +1,15 @@
 """The typed sections of a config, which the layers below `config/` receive. Nothing here imports PyTorch."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 T = TypeVar("T")
+
+THRESHOLDS = "head.threshold detector.min_score detector.nms_iou detector.candidates detector.max_detections"
+"""The settings of a network that change no weight."""
 
 Count = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]
@@ -15,8 +18,17 @@ Ratio = Annotated[float, Meta(ge=0, le=1)]
 Probability = Annotated[float, Meta(ge=1e-6, le=1 - 1e-6)]
 Side = Annotated[int, Meta(ge=32, le=8192)]
 """A side of the network's input, in pixels."""
+Cap = Annotated[int, Meta(ge=1, le=10**6)]
+"""A limit on the boxes of an image."""
 Limit = Annotated[int, Meta(ge=-1)]
 """A count, where -1 is no limit."""
+
+
+class Decoding(NamedTuple):
+    """How a file's values become RGB bytes: `data.bands` and `data.contrast`."""
+
+    bands: tuple[int, ...] | None = None
+    contrast: tuple[float, float] | str = "auto"
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -86,6 +98,14 @@ class DataConfig(Part, frozen=True, kw_only=True):
     holdout: Annotated[float, Meta(ge=0, le=0.9)] = 0.15
     workers: Natural | Literal["auto"] = "auto"
     cache_gb: NonNegative = 1.0
+    grouping: Literal["content", "names"] = "content"
+    bands: Annotated[tuple[Count, ...], Meta(min_length=1, max_length=3)] | None = None
+    contrast: tuple[float, float] | Literal["auto"] = "auto"
+
+    @property
+    def decoding(self) -> "Decoding":
+        """The settings that turn a file's values into RGB bytes."""
+        return Decoding(self.bands, self.contrast)
 
 
 class TrainerConfig(Section, frozen=True, kw_only=True):
@@ -102,7 +122,7 @@ class TrainerConfig(Section, frozen=True, kw_only=True):
     overfit_batches: Natural | Ratio = 0.0
     accumulate_grad_batches: Count = 1
     gradient_clip_val: NonNegative | None = 10.0
-    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
+    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
     devices: Limit | list[Natural] | Literal["auto"] = 1
     num_nodes: Count = 1
     strategy: str = "auto"

@@ -9,11 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from drone_ood.settings import Decoding
+
 ANY_CLASS = -1
 """Label of an ignored region that may hold objects of every class."""
 
 NO_CLASS = -2
 """Label of an ignored object that belongs to none of the dataset's classes."""
+
+SHOWN_SCORE = 0.3
+"""The score from which detections are given to a user who names no other."""
 
 SIZE_MULTIPLE = 32
 """Network inputs are padded to a multiple of this."""
@@ -36,6 +41,7 @@ class Record:
     domain: str = ""
     key: str = ""
     """The dataset's own id of the image, where it has one."""
+    decoding: Decoding = field(default_factory=Decoding)
 
 
 class Targets(NamedTuple):

@@ -26,6 +26,8 @@ def read_rows(
 def _outline_as_box(row: str) -> str:
     """A polygon or a rotated box stands for the upright box around it."""
     label, *cells = row.split()
+    if len(cells) == 5 and cells[4].isdecimal():  # CVAT adds the track's id
+        return " ".join([label, *cells[:4]])
     if len(cells) < 6:
         return row
     points = np.array(cells, float).reshape(-1, 2)

@@ -1,7 +1,9 @@
 """Small models, batches and datasets for the tests."""
 
 import json
+import os
 import sys
+import zlib
 from unittest import mock
 
 import numpy as np
@@ -14,6 +16,7 @@ from drone_ood.api.run_folder import RunFolder
 from drone_ood.cli.main import main
 from drone_ood.config.request import from_stored
 from drone_ood.config.schema import Config
+from drone_ood.data.readers.demo import DemoScenes, draw_scene
 from drone_ood.data.splits import Splits
 from drone_ood.models.assigners.base import Priors
 from drone_ood.models.build import build_model
@@ -48,9 +51,9 @@ def refusal(*arguments):
     return stop.value.code
 
 
-def splits_of(*overrides):
+def splits_of(*overrides, **options):
     chosen = config(*overrides)
-    return Splits(chosen.data, chosen.shift)
+    return Splits(chosen.data, chosen.shift, **options)
 
 
 def rebuild(path):
@@ -96,9 +99,29 @@ def random_batch(counts=(3, 5), size=(96, 64)):
 
 
 def write_image(path, size=(160, 96)):
+    """Noise that differs with the file's name and folder."""
+    random = np.random.default_rng(zlib.crc32(os.fsencode("/".join(path.parts[-3:]))))
+    return write_pixels(path, random.integers(0, 256, (size[1], size[0], 3), np.uint8))
+
+
+def write_pixels(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)).save(path)
+    Image.fromarray(np.ascontiguousarray(pixels)).save(path, **options)
     return path
+
+
+def write_scenes(root, names, first_seed=0):
+    """Demo scenes as a YOLO dataset."""
+    write_text(root / "classes.txt", "\n".join(DemoScenes.class_names))
+    for seed, name in enumerate(names, first_seed):
+        scene = draw_scene("", np.random.default_rng([7, seed]))
+        boxes = np.hstack([scene.boxes[:, :2] + scene.boxes[:, 2:], 2 * (scene.boxes[:, 2:] - scene.boxes[:, :2])])
+        rows = np.column_stack([scene.labels, boxes / 2 / np.tile(scene.size, 2)])
+        write_pixels(root / f"images/{name}.png", scene.image)
+        write_text(
+            root / f"labels/{name}.txt", "".join(f"{row[0]:.0f} {' '.join(map(str, row[1:]))}\n" for row in rows)
+        )
+    return "data=yolo", f"data.root={root}"
 
 
 def write_text(path, text):

@@ -17,7 +17,6 @@ from drone_ood.config.validation import all_keys
 from drone_ood.errors import InputError
 from drone_ood.models.build import build_model
 from drone_ood.settings import flatten, plain
-from drone_ood.training.loggers import wandb_mode
 from drone_ood.training.optimizers import lr_factor
 from tests.support import refusal, run, write_text
 
@@ -89,17 +88,6 @@ def test_what_is_typed_wins(recipe):
 @given(st.text("ab /\\'=[](){},é无", min_size=1).filter(lambda path: not path[0] == path[-1] == "'"))
 def test_any_path_survives_the_override_parser(path):
     assert OverridesParser.create().parse_override(quote_path(f"data.root={path}")).value() == path
-
-
-def test_wandb_is_online_only_with_a_key(monkeypatch, tmp_path):
-    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
-    assert wandb_mode() == "offline"
-    (tmp_path / "netrc").write_text("machine api.wandb.ai login user password key")
-    assert wandb_mode() == "online"
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    assert wandb_mode() == "offline"
 
 
 @pytest.mark.parametrize("data", ["coco", "yolo"])

@@ -1,17 +1,24 @@
 """Exports in ONNX Runtime against PyTorch, on images other than the traced one."""
 
 import json
+import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import drone_ood
 from benchmarks.subjects import config, save
+from drone_ood.data.images import Resize, padded
 from drone_ood.data.readers.demo import draw_scene
+from drone_ood.inference.export.graphs import preprocessing
 from drone_ood.models.build import build_model
 from drone_ood.profiling import calibration
-from tests.support import QUICK, read_json, refusal, run
+from tests.support import QUICK, read_json, refusal, run, write_pixels
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -43,9 +50,11 @@ def test_the_export_detects_what_pytorch_does(trained, exported, size):
 def test_it_stands_alone_and_stays_sparse(trained, exported):
     session, large = onnxruntime.InferenceSession(exported), scene((320, 256)).repeat(2, 0).repeat(2, 1)
     boxes, active = session.run(["boxes", "active"], {"image": large})
-    assert boxes == pytest.approx(drone_ood.load(trained, "cpu")(large).boxes, abs=0.05) and 0 < active < 0.3
+    want = drone_ood.load(trained, "cpu")(large).boxes
+    assert np.abs(boxes - want[:, None]).max(2).min(1).max() < 0.05 and 0 < active < 0.3
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["car", "truck", "boat", "tent"]
-    assert sum(node.op_type == "NonZero" for node in onnx.load(exported).graph.node) == 1
+    assert sum(node.op_type == "NonZero" for node in onnx.load(exported).graph.node) == 2  # the mask and the scores
+    assert len(session.run(["boxes"], {"image": large, "min_score": np.float32([0.3])})[0]) < len(boxes)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +92,61 @@ def test_eval_and_predict_take_it(trained, exported, tmp_path):
         f"run_dir={tmp_path}",
     )
     assert (tmp_path / "annotated/predictions.png.jpg").is_file()
+
+
+def test_it_names_no_local_folder_and_takes_more_metadata(exported, tmp_path):
+    content, model = exported.read_bytes(), onnx.load(exported)
+    assert not any(
+        os.fsencode(folder) in content for folder in (sys.prefix, Path(drone_ood.__file__).parent, exported.parents[1])
+    )
+    model.metadata_props.add(key="note", value="not JSON")
+    onnx.save(model, tmp_path / "model.onnx")
+    assert_same(*(drone_ood.load(path)(scene((320, 256))) for path in (tmp_path, exported)))
+
+
+def test_its_sums_and_nms_fit_half_precision(exported):
+    model = onnx.shape_inference.infer_shapes(onnx.load(exported))
+    assert all(node.input[0] != "image" for node in model.graph.node if node.op_type == "Shape")
+    floats = [value for value in model.graph.value_info if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT]
+    model.graph.output.extend(floats)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    values = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"image": scene((320, 256))})
+    assert (
+        len(values) > 100 and max(np.abs(x[np.isfinite(x)]).max(initial=0) for x in map(np.atleast_1d, values)) < 2048
+    )
+
+
+@given(st.integers(1, 3000), st.integers(1, 3000))
+def test_the_resizing_inside_gives_our_sizes(width, height):
+    text = '<ir_version: 10, opset_import: ["" : 18]>' + preprocessing(resize := Resize([333, 200]), None)
+    session = onnxruntime.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
+    fitted, size, _ = session.run(None, {"image": np.zeros((height, width, 3), np.uint8)})
+    assert np.abs(size[0] - resize.size((width, height))).max() <= 1 and fitted.shape[:1:-1] == padded(size[0])
+
+
+def test_external_data_is_refused(exported, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx.load(exported), "stranger.onnx", save_as_external_data=True, location="secret.bin")
+    with pytest.raises(drone_ood.InputError, match="has external data"):
+        drone_ood.load("stranger.onnx")
+
+
+def test_a_crowd_is_not_capped_in_either_runtime(trained, tmp_path, capsys):
+    crowd, settings = np.tile(scene((320, 256), 4), (9, 9, 1)), ({"ckpt": trained}, "data.image_size=2880")
+    one, exported = (
+        len(drone_ood.load(trained)(scene((320, 256), 4)).names),
+        drone_ood.export(*settings, f"run_dir={tmp_path}"),
+    )
+    source = {"source": write_pixels(tmp_path / "crowd.png", crowd), "annotate": False, "run_dir": tmp_path / "out"}
+    counts = [drone_ood.predict(*model, source).metrics["detections"] for model in (settings, [{"ckpt": exported}])]
+    assert (
+        counts[0] > 600
+        and counts == pytest.approx([81 * one] * 2, rel=0.15)
+        and "has reached" not in capsys.readouterr().out
+    )
+    assert drone_ood.predict(*settings, source, "detector.max_detections=100").metrics["detections"] <= 100
+    assert "has reached detector.max_detections=100" in capsys.readouterr().out
 
 
 def test_an_empty_mask(exported):

@@ -38,9 +38,10 @@ def test_predict_gives_the_boxes_that_eval_scored(trained, tmp_path):
         "masks=true",
         f"run_dir={tmp_path}",
     )
-    got, want = read_json(tmp_path / "predictions.json"), read_json(tmp_path / "eval/results/detections.json")
-    assert len(want) > 20
-    for ours, theirs in zip(got, want, strict=True):
+    got, scored = read_json(tmp_path / "predictions.json"), read_json(tmp_path / "eval/results/detections.json")
+    assert len(scored) > len(got) > 20 and min(row["score"] for row in got) >= 0.3
+    for ours in got:
+        theirs = min(scored, key=lambda row: abs(row["score"] - ours["score"]))
         assert (ours["file_name"], ours["category_id"]) == (f"{theirs['image_id']}.png", theirs["category_id"])
         assert [*ours["bbox"], ours["score"]] == pytest.approx([*theirs["bbox"], theirs["score"]], abs=1e-3)
     drawn = np.asarray(Image.open(tmp_path / "annotated/val_0000.png.jpg"))

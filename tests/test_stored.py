@@ -54,7 +54,10 @@ def test_a_sweep_skips_its_finished_jobs_and_reports_them_with_new_ones(format1)
     )
     assert sorted(path.parent.name for path in format1.glob("sweep/*/checkpoints")) == ["2", "3"]
     run("report", format1 / "sweep")
-    assert [(row["head"], row["runs"]) for row in read_report(format1 / "sweep")] == [("dense", "2"), ("ceasc", "2")]
+    assert [(row["head"], row["runs"]) for row in read_report(format1 / "sweep")] == [
+        ("dense", "2"),
+        ("ceasc", "1; 1 failed, with a shut mask"),
+    ]
 
 
 @pytest.mark.parametrize("setting", ["detector.nms_iou=0.3", "detector.max_detections=5", "detector.min_score=0.01"])

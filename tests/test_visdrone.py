@@ -5,12 +5,14 @@ import io
 import logging
 import shutil
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from drone_ood.data import download
 from drone_ood.data.readers.visdrone import VisDrone
 from drone_ood.errors import InputError
 from drone_ood.structures import ANY_CLASS, NO_CLASS
@@ -102,27 +104,33 @@ def test_every_real_train_box_is_found(unpack, caplog, monkeypatch):
     assert "no width or height (3 such cases in all)" in caplog.text
 
 
-def test_an_interrupted_download_leaves_nothing_and_the_next_one_works(tmp_path, monkeypatch):
-    write_visdrone(tmp_path / "source", "val", {"a": CLEAN})
-    content, requests = Path(shutil.make_archive(tmp_path / "val", "zip", tmp_path / "source")).read_bytes(), []
+@pytest.mark.parametrize("failure", ["cut", "stalls", "503", "gone"])
+def test_a_download_times_out_retries_and_resumes(tmp_path, monkeypatch, failure):
+    write_visdrone(tmp_path / "source", "val", dict.fromkeys("abcdefgh", CLEAN))
+    content, starts = Path(shutil.make_archive(tmp_path / "val", "zip", tmp_path / "source")).read_bytes(), []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            requests.append(self.path)
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(content)))
+            starts.append(start := int(self.headers["Range"][6:-1]))
+            if failure == "gone" or (failure == "503" and len(starts) == 1):
+                return self.send_error(404 if failure == "gone" else 503)
+            self.send_response(206)
+            self.send_header("Content-Length", str(len(content) - start))
             self.end_headers()
-            self.wfile.write(content[: len(content) // 2] if len(requests) == 1 else content)
+            self.wfile.write(content[: len(content) // 2] if len(starts) == 1 else content[start:])
+            return time.sleep(0.6 * (failure == "stalls" and len(starts) == 1))
 
     monkeypatch.setenv("DRONE_OOD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr(download, "_PAUSES", (0, 0))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         source = VisDrone(None, f"http://127.0.0.1:{server.server_port}")
-        with pytest.raises(InputError, match="could not be downloaded"):
-            source.read("val")
-        assert not [path for path in (tmp_path / "cache" / "visdrone").iterdir() if path.suffix != ".lock"]
-        (tmp_path / "cache/visdrone/.VisDrone2019-DET-val.partial/files").mkdir(parents=True)  # as a kill leaves it
-        assert [len(source.read("val")[0].boxes) for _ in range(2)] == [2, 2]
+        if failure == "gone":
+            with pytest.raises(InputError, match="could not be downloaded: 404"):
+                source.read("val")
+        else:
+            assert [len(source.read("val")[0].boxes) for _ in range(2)] == [2, 2]
         server.shutdown()
-    assert requests == ["/VisDrone2019-DET-val.zip"] * 2
+    assert len(starts) == (1 if failure == "gone" else 2) and (starts[-1] > 0) == (failure in ("cut", "stalls"))

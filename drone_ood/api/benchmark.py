@@ -1,5 +1,6 @@
 """`drone_ood.benchmark`."""
 
+import logging
 from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
@@ -14,7 +15,7 @@ from drone_ood.data.images import Resize
 from drone_ood.data.loading import evaluation_batches
 from drone_ood.data.readers.demo import draw_scene
 from drone_ood.data.samples import DetectionDataset
-from drone_ood.devices import choose_device, device_name, make_current
+from drone_ood.devices import choose_device, device_name, device_report, make_current
 from drone_ood.files import write_json
 from drone_ood.inference.artifact import Artifact
 from drone_ood.models.build import build_model
@@ -22,6 +23,8 @@ from drone_ood.models.detectors.base import Detector
 from drone_ood.profiling import calibration
 from drone_ood.profiling.profile import profile_models
 from drone_ood.structures import Record
+
+log = logging.getLogger(__name__)
 
 _UNTRAINED_CLASSES = 10
 
@@ -31,18 +34,19 @@ def benchmark(*settings: Settings) -> Run:
     config, artifact = configure(as_request("benchmark", settings))
     make_current(device := choose_device(config.trainer))
     active = 0.1 if config.active is None and artifact is None else config.active
-    if config.mode == "train":
-        from drone_ood.api.benchmark_training import time_training  # timing inference need not wait for Lightning
-
-        results, unit = time_training(config, artifact, active, device), "step_ms"
-    else:
-        results, unit = _time_inference(config, artifact, active, device), "ms"
-    if f"sparse/{unit}" in results:
-        results["speedup"] = results[f"dense/{unit}"] / results[f"sparse/{unit}"]
     folder = RunFolder(config.run_dir)
-    write_json(
-        folder.benchmark, results := results | {"device": device_name(device), "threads": torch.get_num_threads()}
-    )
+    log.info("Running on %s.", device_report(device, config.trainer))
+    with folder.writing([folder.benchmark]):
+        if config.mode == "train":
+            from drone_ood.api.benchmark_training import time_training  # timing inference need not wait for Lightning
+
+            results, unit = time_training(config, artifact, active, device), "step_ms"
+        else:
+            results, unit = _time_inference(config, artifact, active, device), "ms"
+        if f"sparse/{unit}" in results:
+            results["speedup"] = results[f"dense/{unit}"] / results[f"sparse/{unit}"]
+        results |= {"device": device_name(device), "threads": torch.get_num_threads()}
+        write_json(folder.benchmark, results)
     return Run(folder.dir, results, folder.benchmark)
 
 
@@ -84,5 +88,5 @@ def _subject(config: BenchmarkConfig, artifact: Artifact | None, count: int) -> 
         return model, [
             draw_scene(str(at), np.random.default_rng(at), (bounds.long, bounds.short)) for at in range(count)
         ]
-    records = splits_for(artifact, config).scored
+    records = splits_for(artifact, config)[0].scored
     return artifact.build(config), records[:: max(1, len(records) // count)][:count]

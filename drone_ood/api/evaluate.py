@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+from torch import Tensor
+
 from drone_ood.api.run_folder import Run, RunFolder
 from drone_ood.api.session import Settings, as_request, configure, splits_for
 from drone_ood.config.schema import EvalConfig
@@ -13,6 +15,7 @@ from drone_ood.inference.evaluation import detect_split, score_split
 from drone_ood.inference.runtimes import open_predictor
 from drone_ood.metrics.results import FORMATS
 from drone_ood.metrics.results.base import ResultFormat, as_detections
+from drone_ood.metrics.results.predictions import own_predictions, read_predictions
 from drone_ood.reporting import plots
 from drone_ood.reporting.examples import draw_examples
 from drone_ood.structures import Detections, MaskStats
@@ -27,23 +30,40 @@ def evaluate(*settings: Settings) -> Run:
         raise InputError("Give one of ckpt=FILE and predictions=PATH.")
     config, artifact = configure(request)
     folder = RunFolder(config.run_dir)
-    mask_stats: dict[int, MaskStats] = {}
     if folder.config.exists():
         raise InputError(f"run_dir={folder.dir} holds a training run, whose scores would be lost. Choose another.")
-    if artifact is None:
-        splits = Splits(config.data, config.shift, need_images=False)
-        found = _read_results(config, splits)
-    else:
-        splits, predictor = splits_for(artifact, config), open_predictor(artifact, config, config.data, config.trainer)
-        found, mask_stats = detect_split(predictor, splits.scored, config.data, config.trainer)
-        _format(splits).write(folder.results, found)
-        plots.save_plots(folder.plots, draw_examples(predictor, splits))
-    if not splits.is_labelled:
-        return Run(folder.dir)
-    scores = score_split(splits, found, mask_stats)
-    write_json(folder.metrics, scores.values)
-    plots.save_plots(folder.plots, {"precision_recall": plots.plot_precision_recall(scores.curves)})
-    return Run(folder.dir, scores.values)
+    outputs = [folder.metrics, folder.plots / "precision_recall.png"]
+    if artifact:
+        outputs += [folder.results, folder.results.with_suffix(".zip")]
+        outputs += [folder.plots / f"{name}.png" for name in ("predictions", "masks", "similarity")]
+    with folder.writing(outputs, [config.predictions, config.data.root]) as clear:
+        stats: dict[int, MaskStats] = {}
+        if artifact is None:
+            splits = Splits(config.data, config.shift, need_images=False)
+            found, figures = _read_results(config, splits), {}
+        else:
+            splits, labels = splits_for(artifact, config)
+            predictor = open_predictor(artifact, config, config.data, config.trainer)
+            found, stats = detect_split(predictor, splits, config.trainer)
+            found = {image: _relabelled(detections, labels) for image, detections in found.items()}
+            figures = draw_examples(predictor, splits, artifact.metadata.class_names)
+        values: dict[str, float] = {}
+        if splits.is_labelled:
+            values, curves = score_split(splits, found, stats)
+            figures["precision_recall"] = plots.plot_precision_recall(curves)
+        clear()
+        if artifact:
+            _format(splits).write(folder.results, found)
+        if values:
+            write_json(folder.metrics, values)
+        plots.save_plots(folder.plots, figures)
+    return Run(folder.dir, values)
+
+
+def _relabelled(detections: Detections, labels: Tensor) -> Detections:
+    """With the dataset's labels, and without the classes that it lacks."""
+    kept = labels[detections.labels] >= 0
+    return Detections(detections.boxes[kept], detections.scores[kept], labels[detections.labels[kept]])
 
 
 def _format(splits: Splits) -> ResultFormat:
@@ -51,7 +71,10 @@ def _format(splits: Splits) -> ResultFormat:
 
 
 def _read_results(config: EvalConfig, splits: Splits) -> dict[int, Detections]:
-    found = _format(splits).read(Path(str(config.predictions)))
+    if own := own_predictions(path := Path(str(config.predictions))):
+        found = read_predictions(own, splits.scored, splits.source.class_names)
+    else:
+        found = _format(splits).read(path)
     if not splits.is_labelled:
         raise InputError(f"data.split={config.data.split} has no annotations to score against.")
     if not config.subset and (missing := len(splits.scored) - len(found)):

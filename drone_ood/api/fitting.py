@@ -14,13 +14,13 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from msgspec.structs import replace
 
 from drone_ood.api.run_folder import RunFolder, effective
-from drone_ood.api.session import show_messages
+from drone_ood.api.session import chosen_for, show_messages
 from drone_ood.config.registry import load_plugins
-from drone_ood.config.request import from_stored, with_chosen
+from drone_ood.config.request import from_stored
 from drone_ood.config.schema import Config, TrainConfig
 from drone_ood.data.module import DetectionData
-from drone_ood.data.splits import Splits
-from drone_ood.devices import choose_device
+from drone_ood.data.source import match_classes
+from drone_ood.data.splits import Splits, StoredSplit
 from drone_ood.errors import InputError, choose
 from drone_ood.files import write_json
 from drone_ood.inference.artifact import Artifact, Metadata
@@ -35,8 +35,7 @@ from drone_ood.profiling.profile import quick_cost
 from drone_ood.reporting import plots
 from drone_ood.reporting.cells import draw_cells
 from drone_ood.reporting.examples import draw_examples, draw_features, example_batches
-from drone_ood.settings import FitConfig, flatten, plain
-from drone_ood.training.auto import suitable_settings
+from drone_ood.settings import FitConfig, plain
 from drone_ood.training.checkpointing import POSITION, RunCheckpoint
 from drone_ood.training.detect import DetectionTask
 from drone_ood.training.history import HistoryLogger
@@ -52,27 +51,21 @@ log = logging.getLogger(__name__)
 C = TypeVar("C", bound=TrainConfig)
 
 
-def read_data(config: C) -> tuple[C, DetectionData]:
+def read_data(config: C, split: StoredSplit | None = None) -> tuple[C, DetectionData]:
     """Seed, read the dataset, and choose the settings that were left to it."""
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     seed_everything(config.seed, verbose=False)
     if config.data.name == "demo":
         log.info("Training on generated demo scenes. For real data, pass data=visdrone, or data=yolo data.root=DIR.")
-    splits = Splits(config.data, config.shift)
-    if config.auto:
-        chosen = suitable_settings(config.auto, splits.for_training[0], config.data, choose_device(config.trainer))
-        config = with_chosen(config, chosen)
-        flat = flatten(plain(config))
-        keys = [key for key in chosen if not (config.data.tile and key in ("data.image_size", "data.crop"))]
-        log.info("For this data and device: %s", " ".join(f"{key}={flat[key]}" for key in keys))
-    splits.data = config.data
+    splits = Splits(config.data, config.shift, stored=split)
+    config = chosen_for(config, splits, splits.for_training[0])
     return config, DetectionData(splits, config.seed, balance_domains=config.ood.name != "erm")
 
 
 def build_task(config: TrainConfig, model: Detector, data: DetectionData) -> DetectionTask:
     """The LightningModule for `config.task`."""
     own = FitConfig(**{name: getattr(config, name) for name in FitConfig.__struct_fields__})
-    arguments = model.train(), data, own, Metadata.of(config, data.source.class_names)
+    arguments = model.train(), data, own, Metadata.of(config, data.source.class_names, data.splits.to_store())
     if config.task != "search":
         return DetectionTask(*arguments)
     assert config.search is not None
@@ -92,8 +85,7 @@ def initial_model(config: TrainConfig, start: Artifact | None, class_names: tupl
         source.backbone.body, same_backbone = network.extract(), True
     model = build_model(config, len(class_names), download=not same_backbone)
     fresh = ["backbone."] * (not same_backbone) + ["head.", "stages."] * (stored.detector.name != config.detector.name)
-    known = {name.casefold(): label for label, name in enumerate(start.metadata.class_names)}
-    classes = {label: known[name.casefold()] for label, name in enumerate(class_names) if name.casefold() in known}
+    classes = match_classes(class_names, start.metadata.class_names)
     parts = transfer_weights(source, model, fresh, classes)
     kept = ", ".join(class_names[label] for label in classes if "head." not in fresh) or "none"
     new = f" New layers in: {', '.join(parts)}." if parts else ""
@@ -108,9 +100,13 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
     """
     show_messages()
     load_plugins()  # a spawned rank starts without them
-    is_whole, (config, data) = saved == config, read_data(config)
-    folder, saved = RunFolder(config.run_dir), config if is_whole else saved
+    folder, is_whole = RunFolder(config.run_dir), saved == config
     resumed = folder.read_model(folder.last) if folder.last.exists() else None
+    if not resumed and folder.best.exists():
+        raise InputError(f"{folder.last} is missing, so the run cannot carry on. Start another with init={folder.dir}.")
+    parent = StoredSplit(start.metadata.split.train) if start and start.metadata.split else None
+    config, data = read_data(config, resumed.metadata.split if resumed else parent)
+    saved = config if is_whole else saved
     if resumed and (
         resumed.metadata.class_names != data.source.class_names
         or any(resumed.metadata.settings[key]["name"] != getattr(config, key).name for key in ("optimizer", "ood"))
@@ -123,7 +119,7 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
     if resumed and folder.best.exists():
         checkpoint.restore_best(folder.read_model(folder.best).entries)
 
-    options, callbacks = config.trainer, [*callbacks, Progress(), checkpoint]
+    options, callbacks = config.trainer, [*callbacks, Progress(config.trainer), checkpoint]
     if data.val_records is None:
         options = replace(options, limit_val_batches=0)
     if options.strategy == "auto" and device_count(options) * options.num_nodes > 1:
@@ -136,8 +132,14 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
             0, EarlyStopping(monitor, patience=config.patience, mode="max", check_on_train_epoch_end=False)
         )
     if is_first_rank():  # new settings are a resumed run's own only once it trains under them
-        write_config = cache(partial(folder.write_config, saved))
-        callbacks.append(LambdaCallback(on_train_batch_start=lambda *_: write_config()))
+        begin = cache(partial(_begin, saved, folder, data))
+        callbacks.append(LambdaCallback(on_train_batch_start=lambda *_: begin()))
+    if (
+        checkpoint.best
+        and data.val_records is not None
+        and _scoring(config) != _scoring(from_stored(Config, folder.read_model(folder.best).metadata.settings))
+    ):
+        checkpoint.best = _rescored(config, folder, task, data)
     folder.dir.mkdir(parents=True, exist_ok=True)
     trainer = build_trainer(options, folder.dir, callbacks, entries)
     history = HistoryLogger(folder.history, step) if is_first_rank() else None
@@ -162,6 +164,25 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
     return checkpoint.best.values.get(task.evaluator.monitor)
 
 
+def _begin(config: TrainConfig, folder: RunFolder, data: DetectionData) -> None:
+    folder.write_config(config)
+    if names := data.splits.held_out_names():
+        write_json(folder.split, names)
+
+
+def _scoring(config: Config) -> list[object]:
+    """The settings that decide which images are scored, and at what scale."""
+    return [config.shift, replace(config.data, workers=0, cache_gb=0, batch_size=1, repeats=1, crop=None, augment="")]
+
+
+def _rescored(config: TrainConfig, folder: RunFolder, task: DetectionTask, data: DetectionData) -> Scores:
+    """The best checkpoint's scores on the present data, as a score from other data cannot be compared or reported."""
+    assert data.val_records is not None
+    predictor = TorchPredictor.of(folder.read_model(folder.best).build(config), config.data, config.trainer)
+    found = detect_split(predictor, data.splits, config.trainer, data.val_records)
+    return score_split(data.splits, *found, data.val_records if data.has_separate_test else None)
+
+
 def _say_finished(config: TrainConfig, folder: RunFolder) -> None:
     text = "Nothing was left to train. trainer.max_epochs, max_steps and max_time each limit a run."
     if config.resume and effective(config) != effective(from_stored(TrainConfig, folder.read_settings())):
@@ -175,13 +196,13 @@ def _report(config: TrainConfig, task: DetectionTask, data: DetectionData, best:
     model = folder.read_model(folder.best).build(config)
     predictor = TorchPredictor.of(model, config.data, config.trainer)
     if data.has_separate_test and config.trainer.limit_val_batches:
-        final = score_split(splits, *detect_split(predictor, splits.scored, config.data, config.trainer))
+        final = score_split(splits, *detect_split(predictor, splits, config.trainer))
         scores = Scores(final.values | scores.values, final.curves)
     write_json(folder.metrics, scores.values)
     cost = quick_cost(model, predictor, example_batches(splits, predictor.resize))
     write_json(folder.cost, cost)
 
-    figures, history = draw_examples(predictor, splits), plots.read_history(folder.history)
+    figures, history = draw_examples(predictor, splits, splits.source.class_names), plots.read_history(folder.history)
     figures |= {"losses": plots.plot_losses(history), "precision_recall": plots.plot_precision_recall(scores.curves)}
     if any(name.startswith("mask_") for name in history):
         figures["active"] = plots.plot_active(history)

@@ -1,6 +1,7 @@
 """`drone_ood.inspect`: what a dataset holds, and everything that is wrong with it."""
 
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,7 +10,8 @@ import torch
 from tqdm import tqdm
 
 from drone_ood.api.run_folder import Run, RunFolder
-from drone_ood.api.session import Settings, as_request, configure
+from drone_ood.api.session import Settings, as_request, chosen_for, configure
+from drone_ood.config.schema import Config
 from drone_ood.data.images import Resize, padded, read_pixels
 from drone_ood.data.index import Index
 from drone_ood.data.problems import Problems
@@ -25,13 +27,24 @@ from drone_ood.sparse.layout import Layout
 from drone_ood.structures import Detections, Record, Targets
 
 _SAMPLED_IMAGES = 200
+_TOO_SMALL = "most objects are under 6 pixels at this data.image_size. Raise that, or set data.tile"
 _SIZES = {"tiny": 0, "small": 16, "medium": 32, "large": 96}
 """Where each band of box sides starts, in pixels."""
 
 
 def inspect(*settings: Settings) -> Run:
     """Write `dataset.json`, `problems.txt` and pictures. The data can be used if the result has no `errors`."""
-    config, problems = configure(as_request("inspect", settings))[0], Problems(collected=True)
+    config = configure(as_request("inspect", settings))[0]
+    folder = RunFolder(config.run_dir)
+    pictures = folder.plots / "*_samples.png", folder.plots / "box_sizes.png"
+    if folder.config.exists():
+        raise InputError(f"run_dir={folder.dir} holds a training run. Choose another folder.")
+    with folder.writing([folder.dataset, folder.problems, folder.split, *pictures]) as clear:
+        return _inspect(config, folder, clear)
+
+
+def _inspect(config: Config, folder: RunFolder, clear: Callable[[], None]) -> Run:
+    problems = Problems(collected=True)
     splits = Splits(config.data, config.shift, need_images=False, problems=problems)
     indexes, absent = {}, []
     for name in dict.fromkeys([*splits.source.splits, *(["val"] if splits.makes_val else [])]):
@@ -42,6 +55,9 @@ def inspect(*settings: Settings) -> Run:
             (problems.errors if name in ("train", config.data.split) else problems.notes).append(str(error))
     if not indexes:
         raise absent[0]
+    if len(first := next(iter(indexes.values()))):
+        config = chosen_for(config, splits, first)
+        problems.note(_TOO_SMALL, [config.data.root] * _is_too_small(first, Resize.of(config.data)))
 
     summary: dict[str, Any] = {}
     figures = {}
@@ -53,15 +69,17 @@ def inspect(*settings: Settings) -> Run:
                 list(map(_labelled, shown)), splits.source.class_names, "Labels"
             )
     figures["box_sizes"] = plots.plot_box_sizes({name: _sides(index) for name, index in indexes.items()})
-    _check_leaks(indexes, problems)
+    _check_leaks(splits, indexes, problems)
     with problems.guard():
         for name, counts in summary.items():
             counts |= _shift_sizes(indexes[name], splits)
 
     found = [f"error: {text}" for text in dict.fromkeys(problems.errors)] + [f"note: {text}" for text in problems.notes]
-    folder = RunFolder(config.run_dir)
+    clear()
+    if splits.makes_val and {"train", "val"} <= indexes.keys():
+        write_json(folder.split, {name: indexes[name].columns["name"].tolist() for name in ("train", "val")})
     write_json(folder.dataset, summary := summary | {"problems": found})
-    folder.problems.write_text("".join(f"{line}\n" for line in found), encoding="utf-8")
+    folder.problems.write_text("".join(f"{line}\n" for line in found), "utf-8", "backslashreplace")
     plots.save_plots(folder.plots, figures)
     return Run(folder.dir, summary, folder.dataset, problems.errors)
 
@@ -92,10 +110,22 @@ def _check(index: Index, split: str, problems: Problems, progress: bool) -> list
         return [at for at, readable in enumerate(results) if readable]
 
 
-def _check_leaks(indexes: dict[str, Index], problems: Problems) -> None:
-    paths = {name: {p for p in index.columns["image"] if isinstance(p, str) and p} for name, index in indexes.items()}
-    for name in paths.keys() - {"train"}:
-        problems.note(f"is in both train and {name}", sorted(paths.get("train", set()) & paths[name]))
+def _check_leaks(splits: Splits, indexes: dict[str, Index], problems: Problems) -> None:
+    """Note the twins across the splits that the user made."""
+    for name in (name for name in splits.source.splits if name != "train" and {name, "train"} <= indexes.keys()):
+        train, other = splits.own("train"), splits.own(name)
+        for at, (twin, is_copy) in splits.twins(name, overlaps=True).items():
+            what = f"is a copy of {other[twin].image} in {name}, so training leaves it out"
+            overlap = f"shares content with {other[twin].image} in {name}, so scores on that will be too high"
+            problems.note(what if is_copy else overlap, [train[at].image])
+
+
+def _is_too_small(index: Index, resize: Resize) -> bool:
+    records = [record for record in index[:: len(index) // _SAMPLED_IMAGES + 1] if min(record.size) > 0]
+    sides = [
+        side for r in records for side in (r.boxes[:, 2:] - r.boxes[:, :2]).prod(1) ** 0.5 / resize.scale(r.size)[0]
+    ]
+    return bool(sides) and bool(np.median(sides) < 6)
 
 
 def _sides(index: Index) -> np.ndarray:

@@ -17,7 +17,7 @@ def load(
 ) -> Model:
     """Load the shipped model, a checkpoint, a run folder or an export. By default it runs on a GPU if there is one.
 
-    `min_score` and `tile` replace the stored ones.
+    `min_score` is 0.3 by default, and `tile` replaces the stored one.
     """
     kind, _, number = str(device or "auto").partition(":")
     settings: dict[str, Any] = {"ckpt": path, "min_score": min_score, "data.tile": tile, "trainer.accelerator": kind}
@@ -25,4 +25,8 @@ def load(
     given = {key: value for key, value in settings.items() if value is not None}
     config, artifact = configure(as_request("predict", (given,)))
     assert artifact is not None
-    return Model(open_predictor(artifact, config, config.data, config.trainer), artifact.metadata.class_names)
+    return Model(
+        open_predictor(artifact, config, config.data, config.trainer),
+        artifact.metadata.class_names,
+        config.data.decoding,
+    )

@@ -31,16 +31,16 @@ def report(sweep_dir: str | PathLike[str], run_dir: str | PathLike[str] | None =
     header = [*rows[0].settings, *(name + part for name in columns for part in ("", " std")), "runs"]
     numeric = [header, *(_numeric(row, list(columns)) for row in rows)]
 
-    out.mkdir(parents=True, exist_ok=True)
     texts = {"md": formats.markdown(readable), "tex": formats.latex(readable), "csv": formats.spreadsheet(numeric)}
-    for suffix, text in texts.items():
-        (out / f"report.{suffix}").write_text(text, encoding="utf-8")
     points = {
         " ".join(filter(None, row.settings.values())): (latency[0], *score)
         for row in rows
         if scores and (latency := row.statistic("ms")) and (score := row.statistic(scores[0]))
     }
-    plots.save_plots(out, {"accuracy_latency": plots.plot_accuracy_latency(points, "".join(scores[:1]))})
+    with RunFolder(out).writing([*(out / f"report.{suffix}" for suffix in texts), out / "accuracy_latency.png"]):
+        for suffix, text in texts.items():
+            (out / f"report.{suffix}").write_text(text, encoding="utf-8")
+        plots.save_plots(out, {"accuracy_latency": plots.plot_accuracy_latency(points, "".join(scores[:1]))})
     return Run(out, path=out / "report.md")
 
 

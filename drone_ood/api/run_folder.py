@@ -1,6 +1,8 @@
 """The files of a run folder, and what a command returns."""
 
-from collections.abc import Iterator
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +16,13 @@ from drone_ood.config.migrations import migrate_entries, migrate_settings
 from drone_ood.config.request import from_stored
 from drone_ood.config.schema import SHIPPED, TrainConfig
 from drone_ood.errors import InputError
-from drone_ood.files import read_json, replacing, write_json
+from drone_ood.files import read_json, read_yaml, replacing, write_json
 from drone_ood.inference.artifact import FORMAT, Artifact
 from drone_ood.settings import plain
 
 EXPORTS = {"weights": "model.ckpt", "onnx": "model.onnx", "onnx_fixed": "model_fixed.onnx"}
 
+_PLOTS = ("predictions", "masks", "similarity", "losses", "active", "precision_recall", "features", "cells", "search")
 _INCIDENTAL = ("run_dir", "logger", "stretch", "resume", "checkpoint_minutes")
 
 
@@ -45,6 +48,7 @@ def effective(config: TrainConfig) -> dict[str, Any]:
     """The settings that can change a run's result, which tell jobs apart and label a report."""
     kept = {key: value for key, value in plain(config).items() if key not in _INCIDENTAL}
     del kept["trainer"]["enable_progress_bar"], kept["data"]["cache_gb"]
+    kept["data"].pop("url", None)
     kept["loss"] = {key: value for key, value in kept["loss"].items() if value is not None or key == "name"}
     return {key: value for key, value in kept.items() if value is not None or key not in ("mask", "nas", "search")}
 
@@ -69,7 +73,8 @@ class RunFolder:
         self.plots, self.genotype, self.results = self.dir / "plots", self.dir / "genotype.json", self.dir / "results"
         self.predictions, self.annotated = self.dir / "predictions.json", self.dir / "annotated"
         self.dataset, self.problems = self.dir / "dataset.json", self.dir / "problems.txt"
-        self.benchmark = self.dir / "benchmark.json"
+        self.benchmark, self.split = self.dir / "benchmark.json", self.dir / "split.json"
+        self.manifest = self.dir / ".written.json"
 
     @property
     def search(self) -> "RunFolder":
@@ -94,7 +99,8 @@ class RunFolder:
             raise InputError(
                 f"run_dir={self.dir} already holds a run. Choose another folder, or carry on with resume=."
             )
-        for path in filter(Path.exists, (self.config, self.metrics, self.history, self.status, self.cost)):
+        own = self.config, self.metrics, self.history, self.status, self.cost, self.split, self.genotype
+        for path in filter(Path.exists, (*own, *(self.plots / f"{name}.png" for name in _PLOTS))):
             try:
                 self.read_settings()
             except InputError:
@@ -116,15 +122,55 @@ class RunFolder:
             with suppress(OSError):
                 self.dir.rmdir()
 
+    @contextmanager
+    def writing(
+        self, outputs: Sequence[Path], inputs: Iterable[str | Path | None] = ()
+    ) -> Iterator[Callable[[], None]]:
+        """Hold the folder for a command that writes `outputs`, which are files, folders or globs below it.
+
+        It is refused if any of them is an input, or is not just as a command left it. Those earlier results go when the
+        function that this yields is called.
+        """
+        with self.occupied():
+            known = read_json(self.manifest, dict[str, list[int]]) if self.manifest.exists() else {}
+            earlier, sources = self._files(outputs), {os.path.realpath(path) for path in inputs if path}
+            for name, state in earlier.items():
+                path = Path(os.path.realpath(self.dir / name))
+                is_input = not sources.isdisjoint(map(str, (path, *path.parents[: name.count("/")])))
+                if is_input or known.get(json.dumps(name)) != state:
+                    what = "is an input" if is_input else "would be lost"
+                    raise InputError(f"{path} {what}, as run_dir={self.dir} needs that place. Choose another folder.")
+
+            def clear() -> None:
+                for name in earlier:
+                    (self.dir / name).unlink()
+
+            try:
+                yield clear
+            finally:
+                written = {json.dumps(name): state for name, state in self._files(outputs).items()}
+                kept = {name: state for name, state in known.items() if (self.dir / json.loads(name)).exists()}
+                with suppress(OSError):  # without the record, the files count as the user's
+                    if kept | written != known:
+                        write_json(self.manifest, kept | written)
+
+    def _files(self, outputs: Sequence[Path]) -> dict[str, list[int]]:
+        """The size and time of each file that is one of `outputs` or lies in one."""
+        places = [path for output in outputs for path in self.dir.glob(output.relative_to(self.dir).as_posix())]
+        files = (
+            file for place in places for file in (place.rglob("*") if place.is_dir() else [place]) if not file.is_dir()
+        )
+        return {
+            file.relative_to(self.dir).as_posix(): [(stat := file.lstat()).st_size, stat.st_mtime_ns] for file in files
+        }
+
     def read_settings(self) -> dict[str, Any]:
         """The run's settings, as plain values of today's format."""
         if not self.config.is_file():
             raise InputError(f"resume={self.dir} is not a run folder: it has no {self.config.name}.")
         try:
-            settings = yaml.safe_load(self.config.read_bytes())
+            settings = read_yaml(self.config)
             return migrate_settings(settings, self._format(settings, self.config))
-        except yaml.YAMLError as error:
-            raise InputError(f"{self.config} is not valid YAML: {error}") from error
         except (AttributeError, LookupError, TypeError) as error:
             raise InputError(f"{self.config} does not hold a run's settings.") from error
 

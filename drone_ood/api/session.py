@@ -1,22 +1,32 @@
 """What every command begins with: its messages, its config, and the stored model that it starts from."""
 
 import logging
+import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import torch
 from msgspec import structs
 
 from drone_ood.api.run_folder import RunFolder, as_yaml
 from drone_ood.config.overrides import Overrides
-from drone_ood.config.request import Request, from_stored
+from drone_ood.config.request import Request, from_stored, with_chosen
 from drone_ood.config.schema import IMAGENET, MODEL_KEYS, STORED_KEYS, Config, TrainConfig
 from drone_ood.config.validation import UnknownKey
+from drone_ood.data.index import Index
+from drone_ood.data.source import match_classes
 from drone_ood.data.splits import Splits
+from drone_ood.devices import choose_device
 from drone_ood.errors import InputError
 from drone_ood.inference.artifact import Artifact
-from drone_ood.settings import plain
+from drone_ood.settings import flatten, plain
+from drone_ood.training.auto import suitable_settings
 from drone_ood.training.ranks import is_first_rank
+
+log = logging.getLogger(__name__)
+
+C = TypeVar("C", bound=Config)
 
 Settings = Overrides | Request
 """A mapping, a `key=value` string, or several such strings."""
@@ -25,7 +35,7 @@ Settings = Overrides | Request
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if is_first_rank() or record.levelno >= logging.ERROR:
-            print(self.format(record), flush=True)
+            print(self.format(record).encode(errors="backslashreplace").decode(), flush=True)
 
 
 def show_messages() -> None:
@@ -59,7 +69,9 @@ def configure(request: Request) -> tuple[Any, Artifact | None]:
     artifact, keys = RunFolder.read_model(path), MODEL_KEYS if request.name == "train" else STORED_KEYS
     stored = _checked(Config, artifact.metadata.settings, artifact.path)
     artifact = replace(artifact, metadata=structs.replace(artifact.metadata, settings=stored))
-    return request.resolve({key: stored[key] for key in keys}), artifact
+    # Fine-tuning also keeps how the model sees an image, if it was given that.
+    seeing = {"data": {key: stored["data"][key] for key in ("tile", "bands") if stored["data"][key]}}
+    return request.resolve((seeing if seeing["data"] else {}) | {key: stored[key] for key in keys}), artifact
 
 
 def _checked(schema: type[Config], settings: dict[str, Any], origin: Path) -> dict[str, Any]:
@@ -77,10 +89,29 @@ def describe(request: Request) -> str:
     return as_yaml(plain(configure(request)[0]))
 
 
-def splits_for(artifact: Artifact, config: Config) -> Splits:
-    """The config's dataset, which must have the model's classes."""
-    splits, names = Splits(config.data, config.shift), artifact.metadata.class_names
-    if splits.source.class_names != names:
-        theirs = ", ".join(splits.source.class_names)
-        raise InputError(f"{artifact.path} detects {', '.join(names)}, but data={config.data.name} has {theirs}.")
-    return splits
+def splits_for(artifact: Artifact, config: Config) -> tuple[Splits, torch.Tensor]:
+    """The config's dataset as `artifact` is to be scored on it, and each of the model's labels in it, or -1."""
+    names, stored, split = artifact.metadata.class_names, artifact.metadata.settings["data"], artifact.metadata.split
+    # A model without a record of its split gets the hold-out of its own data again, even if that has moved.
+    is_own_data = stored["name"] == config.data.name and (
+        stored["root"] == config.data.root or not os.path.exists(stored["root"] or "")
+    )
+    splits = Splits(config.data, config.shift, stored=split, scoring_only=split is not None or not is_own_data)
+    labels = match_classes(names, theirs := splits.source.class_names)
+    if len(set(labels.values())) < len(theirs):
+        raise InputError(
+            f"{artifact.path} detects {', '.join(names)}, but data={config.data.name} has {', '.join(theirs)}."
+        )
+    return splits, torch.tensor([labels.get(label, -1) for label in range(len(names))])
+
+
+def chosen_for(config: C, splits: Splits, train: Index) -> C:
+    """`config` with its `auto` settings chosen for these training images. `splits` takes them too."""
+    if config.auto:
+        config = with_chosen(
+            config, chosen := suitable_settings(config.auto, train, config.data, choose_device(config.trainer))
+        )
+        flat, splits.data = flatten(plain(config)), config.data
+        keys = [key for key in chosen if not (config.data.tile and key in ("data.image_size", "data.crop"))]
+        log.info("For this data and device: %s", " ".join(f"{key}={flat[key]}" for key in keys))
+    return config

@@ -28,7 +28,10 @@ def run_in_sweep(config: TrainConfig, label: str, train: Callable[[TrainConfig],
         return RunFolder(place).read_run()
     # A sweep that is run again carries on with its unfinished jobs, and may number its jobs differently.
     numbered = (RunFolder(f"{own.dir}_{at}") if at else own for at in count())
-    folder = RunFolder(same[0]) if same else next(f for f in numbered if f.dir not in siblings and not f.holds_run())
+    free = (each for each in numbered if each.dir not in siblings and not any(each.dir.glob("*")))
+    folder = next((job for job in map(RunFolder, same) if job.last.exists() or not job.best.exists()), None) or next(
+        free
+    )
     names = {"group": config.logger.group or own.dir.parent.name, "run_name": config.logger.run_name or label or None}
     config = replace(config, run_dir=str(folder.dir), logger=replace(config.logger, **names))
 

@@ -16,6 +16,7 @@ from drone_ood.config.schema import TrainConfig
 from drone_ood.errors import InputError
 from drone_ood.inference.artifact import Artifact
 from drone_ood.nas.genotype import Genotype
+from drone_ood.reporting.runs import SHUT_RECALL
 from drone_ood.settings import plain
 from drone_ood.training.ranks import is_first_rank, needs_spawning, spawn
 
@@ -54,7 +55,8 @@ def _train(config: TrainConfig, start: Artifact | None, callbacks: Sequence[Call
     score = _fit(stage, config, start, callbacks)
     if not is_first_rank():
         return Run(folder.dir)
-    folder.write_status(config, "finished", score=score)
+    is_shut = folder.read_results().get("mask/recall", 1) < SHUT_RECALL
+    folder.write_status(config, "finished", score=score, **({"failure": "the masks are shut"} if is_shut else {}))
     return folder.read_run()
 
 

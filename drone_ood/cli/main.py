@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 from functools import partial
 from importlib.metadata import version
@@ -35,6 +36,8 @@ def main(command: str | None = None) -> None:
     command, *arguments = [command, *sys.argv[1:]] if command else sys.argv[1:] or ["--help"]
     # Without huge pages, a CPU spends much of its time faulting in each large tensor.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if command == "predict":  # so that its files are closed, as after Ctrl-C
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         _dispatch(command, arguments)
     except (InputError, OSError) as error:

@@ -68,7 +68,11 @@ def _inspect(run: Run) -> None:
     columns = {split: _cells(counts) for split, counts in run.metrics.items() if split != "problems"}
     rows = dict.fromkeys(row for column in columns.values() for row in column)
     print_table(["", *columns], ([row, *(column.get(row) for column in columns.values())] for row in rows))
-    print(*problems[:_SHOWN_PROBLEMS], f"{len(problems)} problems. The results are in {run.dir}", sep="\n")
+    print(
+        *(text.encode(errors="backslashreplace").decode() for text in problems[:_SHOWN_PROBLEMS]),
+        f"{len(problems)} problems. The results are in {run.dir}",
+        sep="\n",
+    )
     if run.errors:
         sys.exit(1)
 

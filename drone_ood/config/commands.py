@@ -8,7 +8,6 @@ from drone_ood.config.schema import BenchmarkConfig, Config, EvalConfig, ExportC
 
 NETWORK = "width backbone* neck* head* detector* mask.* experiment recipe row"
 DEVICE = "trainer.accelerator trainer.devices trainer.precision"
-THRESHOLDS = "head.threshold detector.min_score detector.nms_iou detector.candidates detector.max_detections"
 _TRAINING = (
     "mask.name mask.weight mask.spread mask.ratio head.start backbone.pretrained backbone.freeze_* "
     "detector.regions detector.box_beta data.augment data.crop data.repeats data.frame_stride data.cache_gb"
@@ -16,7 +15,7 @@ _TRAINING = (
 _BAR = "trainer.enable_progress_bar"
 _CKPT = "a run folder, a checkpoint, an export or drone_fast"
 _RUN_DIR = {"run_dir=DIR": "where to write; a new runs/DATE_TIME by default"}
-_DATA = {"data=NAME": "demo, visdrone, uavdt, bdd100k, coco or yolo", "data.root=DIR": "the dataset's folder"}
+_DATA = {"data=NAME": "demo, visdrone, uavdt, bdd100k, coco, yolo or voc", "data.root=DIR": "the dataset's folder"}
 _TUNING = {
     "data.image_size=N": "the long side, or [LONG,SHORT], that images fit in",
     "data.tile=N": "detect in tiles at full resolution instead",
@@ -86,13 +85,13 @@ COMMANDS = {
         {
             "source=PATH": "an image, a video, a folder or a quoted glob",
             "ckpt=PATH": "a run, a checkpoint or an export; else drone_fast",
-            "min_score=P": "the lowest score to keep and to draw",
+            "min_score=P": "the lowest score to keep; 0.3 by default",
             "annotate=false": "write no pictures or videos",
             "masks=true": "darken what the head skipped",
         }
         | _TUNING
         | _RUN_DIR,
-        f"{NETWORK} {DEVICE} {_BAR}",
+        f"{NETWORK} {DEVICE} {_BAR} data.bands data.contrast",
         _TRAINING,
     ),
     "export": Command(
@@ -107,7 +106,7 @@ COMMANDS = {
         }
         | _TUNING
         | _RUN_DIR,
-        NETWORK,
+        f"{NETWORK} data.bands data.contrast",
         _TRAINING,
     ),
     "benchmark": Command(

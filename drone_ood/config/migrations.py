@@ -22,6 +22,9 @@ def migrate_settings(stored: dict[str, Any], found: int) -> dict[str, Any]:
         ood.update({key.replace("_share", "_ratio"): ood.pop(key) for key in list(ood) if key.endswith("_share")})
         data.pop("paper", None)
         data["image_size"] = data["image_size"] or [1333, 800]  # tiles needed none
+        data.update(grouping="names", contrast=[0, 2**16])  # how it held images out, and read 16 bits
+        for key, usual in {"candidates": 3000, "max_detections": 500}.items():  # now where limits start, and no cap
+            detector[key] = None if detector.get(key) == usual else detector.get(key)
         if not settings["backbone"].get("pretrained"):  # the rate applied to no other backbone
             settings["backbone_rate"] = 1.0
     settings["data"].pop("url", None)  # a stranger's file must not decide what is fetched

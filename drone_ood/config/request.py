@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
-from drone_ood.config.commands import COMMANDS, THRESHOLDS, matches
+from drone_ood.config.commands import COMMANDS, matches
 from drone_ood.config.composition import GROUPS, PARTS, PRESETS, Layer, compose, options, search_path
 from drone_ood.config.effects import REMOVED, inert
 from drone_ood.config.overrides import Overrides, parse_overrides
@@ -16,12 +16,12 @@ from drone_ood.config.schema import IMAGENET, MODEL_KEYS, PATH_KEYS, SHIPPED, Co
 from drone_ood.config.validation import UnknownKey, all_keys, nearest_key, validate
 from drone_ood.errors import InputError
 from drone_ood.nas.genotype import Genotype
-from drone_ood.settings import flatten, plain, unflatten
+from drone_ood.settings import THRESHOLDS, flatten, plain, unflatten
+from drone_ood.structures import SHOWN_SCORE
 
 log = logging.getLogger(__name__)
 
 C = TypeVar("C", bound=Config)
-T = TypeVar("T", bound=TrainConfig)
 
 _VALIDATION_PERIOD = "trainer.check_val_every_n_epoch"
 _AUTO_KEYS = "data.image_size", "data.crop", "trainer.max_epochs", _VALIDATION_PERIOD
@@ -61,11 +61,11 @@ def from_stored(schema: type[C], settings: Mapping[str, Any]) -> C:
     return validate(schema, unflatten(flat))
 
 
-def with_chosen(config: T, chosen: Mapping[str, Any]) -> T:
+def with_chosen(config: C, chosen: Mapping[str, Any]) -> C:
     """`config` with values for its `auto` keys. A run whose length is chosen is validated about eight times."""
     flat = flatten(plain(config)) | {"auto": ()} | dict(chosen)
     if "trainer.max_epochs" in chosen:
-        epochs = flat["trainer.max_epochs"] = max(1, round(chosen["trainer.max_epochs"] * config.stretch))
+        epochs = flat["trainer.max_epochs"] = max(1, round(chosen["trainer.max_epochs"] * flat.get("stretch", 1)))
         flat |= {_VALIDATION_PERIOD: max(1, epochs // 8)} if _VALIDATION_PERIOD in config.auto else {}
     return from_stored(type(config), flat)
 
@@ -166,9 +166,13 @@ class Request:
         own = {"mode": "inference"} if self.name == "benchmark" else {}
         defaults = self.composed if not kept or self.choices or issubclass(schema, TrainConfig) else {}
         kept = dict(kept)
-        if self.choices.get("data", kept.get("data.name")) != kept.get("data.name"):  # the model's input size stays
+        if (
+            "data.name" in kept and self.choices.get("data", kept["data.name"]) != kept["data.name"]
+        ):  # the model's input size stays
             kept = {
-                k: v for k, v in kept.items() if not matches(k, "data.* shift.*") or matches(k, "*.image_size *.tile")
+                k: v
+                for k, v in kept.items()
+                if not matches(k, "data.* shift.*") or matches(k, "*.image_size *.tile *.bands *.contrast")
             }
         replaced = self._replaced(kept) if kept and self.choices else ()
         flat = own | defaults | {key: value for key, value in kept.items() if key not in replaced}
@@ -215,6 +219,8 @@ class Request:
         """Settings that follow from others."""
         flat = flat | {"run_dir": flat.get("run_dir") or new_run_dir()}
         flat |= {key: _absolute(key, flat[key]) for key in PATH_KEYS if flat.get(key) is not None}
+        if self.name == "predict" and "detector.min_score" not in self.typed and flat["detector.min_score"]:
+            flat["detector.min_score"] = max(flat["detector.min_score"], SHOWN_SCORE)
         if flat.get("min_score") is not None:
             flat["detector.min_score"] = flat["min_score"]
         if flat.get("task") == "retrain":

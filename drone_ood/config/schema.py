@@ -25,6 +25,8 @@ class Config(ModelConfig, frozen=True, kw_only=True):
     data: DataConfig
     shift: ShiftConfig = ShiftConfig()
     trainer: TrainerConfig = TrainerConfig()
+    auto: tuple[str, ...] = ()
+    """The settings that are yet to be chosen from the data."""
 
 
 class TrainConfig(Config, frozen=True, kw_only=True):
@@ -46,8 +48,6 @@ class TrainConfig(Config, frozen=True, kw_only=True):
     backbone_rate: NonNegative = 1.0
     checkpoint_minutes: NonNegative = 15.0
     compile: bool = False
-    auto: tuple[str, ...] = ()
-    """The settings that are yet to be chosen from the data."""
 
 
 class EvalConfig(Config, frozen=True, kw_only=True):

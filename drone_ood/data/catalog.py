@@ -7,6 +7,7 @@ from drone_ood.data.readers.coco import CocoFolder
 from drone_ood.data.readers.demo import DemoScenes
 from drone_ood.data.readers.uavdt import UAVDT
 from drone_ood.data.readers.visdrone import VisDrone
+from drone_ood.data.readers.voc import VocFolder
 from drone_ood.data.readers.yolo import YoloFolder
 from drone_ood.data.source import Source
 
@@ -17,5 +18,6 @@ SOURCES: dict[str, Callable[..., Source]] = {
     "bdd100k": BDD100K,
     "coco": CocoFolder,
     "yolo": YoloFolder,
+    "voc": VocFolder,
 }
 """Each takes `data.root`, and then its own settings."""

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngImageFile
 
 from drone_ood.errors import InputError
-from drone_ood.settings import DataConfig
+from drone_ood.settings import DataConfig, Decoding
 from drone_ood.structures import SIZE_MULTIPLE, Record
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".avif", ".jp2", ".jfif", ".pgm", ".ppm")
 
 PADDING = (124, 116, 104)
 """ImageNet's mean colour, which is zero after normalisation."""
@@ -25,6 +27,7 @@ LARGEST_IMAGE = 150_000_000
 """The most pixels that an image file may have."""
 
 _ORIENTATION = 0x0112
+_NO_DATA = (-9999, -10000, -32767, -32768)
 
 
 @contextmanager
@@ -46,27 +49,91 @@ def _orientation(image: Image.Image) -> int:
     return image.getexif().get(_ORIENTATION, 1) if "exif" in image.info else 1
 
 
+@contextmanager
+def _opened_tiff(path: Path) -> Iterator[Any]:
+    """The bands of a TIFF file that is more than Pillow's one page of bytes, or else None."""
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        yield None
+        return
+    import tifffile
+
+    try:
+        with tifffile.TiffFile(path) as file:
+            series, page = file.series[0], file.pages.first
+            if page.imagewidth * page.imagelength > LARGEST_IMAGE or series.nbytes > 16 * LARGEST_IMAGE:
+                raise InputError(
+                    f"{path}: the image is past the limit of {LARGEST_IMAGE // 10**6} megapixels or 2.4 GB."
+                )
+            colours = page.samplesperpixel - sum(map(bool, page.extrasamples))  # an extra sample of 0 is not alpha
+            is_plain = len(series.pages) == 1 and series.dtype in (np.uint8, bool) and colours in (1, 3)
+            yield None if (is_plain and page.photometric != 1) or page.photometric in (3, 5) else series
+    except InputError:
+        raise
+    except Exception as error:  # the codecs' errors share no narrower base class
+        raise InputError(f"{path}: the image cannot be read: {error}") from error
+
+
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height when upright, from the file's header."""
+    with _opened_tiff(path) as series:
+        if series is not None:
+            return series.keyframe.imagewidth, series.keyframe.imagelength
     with _opened(path) as image:
         return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
 
 
-def read_image(path: Path) -> np.ndarray:
-    """A file's pixels, turned upright as a photo viewer shows them."""
+def read_image(path: Path, decoding: Decoding | None = None, draft_side: int | None = None) -> np.ndarray:
+    """A file's pixels, turned upright as a photo viewer shows them. A JPEG may come as small as `draft_side`."""
+    decoding = decoding or Decoding()
+    with _opened_tiff(path) as series:
+        if series is not None:
+            values = np.moveaxis(series.asarray(), [series.axes.index(axis) for axis in "YX"], [0, 1])
+            alphas = sum(map(bool, series.keyframe.extrasamples))
+            values = values.reshape(*values.shape[:2], -1)
+            return to_rgb(values[..., : values.shape[2] - alphas], decoding, path)
     with _opened(path) as image:
+        if isinstance(image, PngImageFile) and str(image.tile[0].args).endswith(("RGB;16B", "A;16B")):
+            # Pillow would keep eight bits of each.
+            return to_rgb(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)[..., 2::-1], decoding, path)  # type: ignore[index]
+        if draft_side:
+            image.draft(
+                None, (draft_side * image.width // max(image.size), draft_side * image.height // max(image.size))
+            )
         if _orientation(image) != 1:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip rather than scale
-            return np.dstack([(np.asarray(image) >> 8).astype(np.uint8)] * 3)
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        is_raw = image.mode == "RGB" or image.mode.startswith(("I", "F"))
+        return to_rgb(np.asarray(image if is_raw else image.convert("RGB")), decoding, path)
+
+
+def to_rgb(values: np.ndarray, decoding: Decoding, origin: object) -> np.ndarray:
+    """`[height, width]` or `[height, width, bands]` numbers of any type as RGB bytes.
+
+    Bytes stay as they are. Other values are stretched over a fixed range, or between the image's own 0.05th and 99.95th
+    percentiles, which a few dead pixels do not move. Values that stand for no data are black.
+    """
+    values, bands = np.atleast_3d(values), decoding.bands
+    count = values.shape[2]
+    if max(bands) > count if bands else count not in (1, 3):
+        raise InputError(f"{origin}: the image has {count} bands. Choose up to three, as in data.bands=[1,2,3].")
+    values = values if bands is None else values[..., np.array(bands) - 1]
+    if values.dtype != np.uint8:
+        known = np.abs(numbers := values.astype(np.float32 if values.itemsize < 4 else np.float64)) < 1e30
+        known &= ~np.isin(numbers, _NO_DATA)
+        bounds: Any = decoding.contrast
+        if isinstance(bounds, str):
+            sample = numbers[known][:: 1 + numbers.size // 2**21] if known.any() else np.zeros(1)
+            bounds = np.percentile(sample, [0.05, 99.95], method="nearest")
+            bounds = bounds if bounds[1] > bounds[0] else (sample.min(), sample.max())
+        scaled = (np.where(known, numbers, bounds[0]) - bounds[0]) * (256 / ((bounds[1] - bounds[0]) or 1))
+        values = scaled.clip(0, 255).astype(np.uint8)
+    return np.ascontiguousarray(values if values.shape[2] == 3 else values[..., np.arange(3) % values.shape[2]])
 
 
 def read_pixels(record: Record) -> np.ndarray:
     """The record's pixels, which must have the size that its boxes refer to."""
     if isinstance(record.image, np.ndarray):
         return record.image
-    pixels = read_image(record.image)
+    pixels = read_image(record.image, record.decoding)
     height, width = pixels.shape[:2]
     if (width, height) != record.size:
         turned = " They seem to ignore the photo's EXIF orientation." if (height, width) == record.size else ""

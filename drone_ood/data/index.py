@@ -8,7 +8,7 @@ import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from drone_ood.data.download import cache_folder
 from drone_ood.data.problems import Problems
 from drone_ood.files import replacing
+from drone_ood.settings import Decoding
 from drone_ood.structures import Record
 
 UNDEFINED = "undefined"
@@ -40,6 +41,7 @@ class Index(Sequence[Record]):
     labels: np.ndarray
     is_gt: np.ndarray
     """False for ignored regions."""
+    decoding: Decoding = field(default_factory=Decoding)
 
     def __len__(self) -> int:
         return len(self.columns["name"])
@@ -54,7 +56,7 @@ class Index(Sequence[Record]):
         boxes, labels, is_gt, image = self.boxes[own], self.labels[own], self.is_gt[own], columns["image"][at]
         width, height = columns["size"][at].tolist()
         parts = boxes[is_gt], labels[is_gt], boxes[~is_gt], labels[~is_gt]
-        names = str(columns["domain"][at]), str(columns["key"][at])
+        names = str(columns["domain"][at]), str(columns["key"][at]), self.decoding
         return Record(
             str(columns["name"][at]), Path(image) if isinstance(image, str) else image, (width, height), *parts, *names
         )

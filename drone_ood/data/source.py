@@ -11,6 +11,9 @@ from drone_ood.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
+_FILLER = re.compile(r"images?|imgs?|labels?|annotations?|dataset|data|set|split|obj|[\W\d_]")
+
 
 class Source:
     """A dataset on disk or in memory. Reading one never writes to the user's folder."""
@@ -20,8 +23,15 @@ class Source:
     """The dataset's labelled splits."""
     protocols: tuple[str, ...] = ("coco",)
     """The scoring protocols, with the one that ranks checkpoints first."""
+    has_official_splits = False
+    """Whether published scores depend on its splits, which are then taken as they are."""
     results = "coco"
     """The format of the dataset's result files."""
+
+    @property
+    def has_protocol(self) -> bool:
+        """Whether it is a benchmark with scoring rules of its own, and so with a cap on detections."""
+        return self.protocols != ("coco",)
 
     @property
     def class_ids(self) -> Sequence[int]:
@@ -55,7 +65,26 @@ def class_name(text: str) -> str:
     return " ".join(text.split())
 
 
-def split_named_in(path: str) -> str | None:
-    """The split that a relative path names, judged by its last such word: `valid` and `val2017` are `val`."""
-    words = re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", path.lower())
+def match_classes(names: Sequence[str], known: Sequence[str]) -> dict[int, int]:
+    """For each label of `names` that `known` has too, in any letter case, its label there."""
+    labels = {name.casefold(): at for at, name in enumerate(known)} | {name: at for at, name in enumerate(known)}
+    return {at: labels[key] for at, name in enumerate(names) for key in (name.casefold(), name) if key in labels}
+
+
+def split_named_in(text: str) -> str | None:
+    """The split that a name mentions, judged by its last such word: `valid` and `val2017` are `val`."""
+    words = _SPLIT_WORD.findall(text.lower())
     return words[-1] if words else None
+
+
+def _is_split_folder(folder: Path) -> bool:
+    """Whether it says nothing but the split, or has a sibling for another one. `test_flight` alone is a site."""
+    pattern = _SPLIT_WORD.sub("*", folder.name.lower())
+    others = (path for path in folder.parent.iterdir() if path.is_dir() and path != folder)
+    return not _FILLER.sub("", pattern) or any(_SPLIT_WORD.sub("*", path.name.lower()) == pattern for path in others)
+
+
+def split_of_folder(folder: Path, root: Path) -> str | None:
+    """The split that the innermost such folder below `root` stands for."""
+    below = [each for each in (folder, *folder.parents) if root in each.parents]
+    return next((split for each in below if (split := split_named_in(each.name)) and _is_split_folder(each)), None)

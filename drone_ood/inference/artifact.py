@@ -5,24 +5,33 @@ Beside Lightning's own entries, a checkpoint has its `Metadata` under `drone_ood
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import torch
 from torch import Tensor
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from drone_ood.data.splits import StoredSplit
 from drone_ood.errors import InputError
-from drone_ood.files import replacing
+from drone_ood.files import opened_zip, replacing
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
-from drone_ood.settings import ModelConfig, flatten, plain
+from drone_ood.settings import THRESHOLDS, ModelConfig, flatten, plain
 
 FORMAT = 2
 ENTRY = "drone_ood"
+
+_MOST_VALUES = 10**5
+_SPARE_PARAMETERS = 10**8
+"""What building may make beyond a file's own weights, such as a backbone's classifier, which is then dropped."""
+
+Extent = Annotated[int, msgspec.Meta(ge=1, le=2**14)]
 
 
 class Metadata(msgspec.Struct, frozen=True):
@@ -32,13 +41,15 @@ class Metadata(msgspec.Struct, frozen=True):
     class_names: tuple[str, ...] = msgspec.field(name="classes")
     settings: dict[str, Any]
     """The config as plain containers, with the input size and the thresholds."""
-    shape: tuple[int, int] | None = None
+    shape: tuple[Extent, Extent] | None = None
     """The one image size that a fixed export takes."""
+    split: StoredSplit | None = None
+    """The images of a user's dataset that the model trained on, and those that were held out."""
 
     @staticmethod
-    def of(config: ModelConfig, class_names: Sequence[str], shape: tuple[int, int] | None = None) -> "Metadata":
+    def of(config: ModelConfig, class_names: Sequence[str], split: StoredSplit | None = None) -> "Metadata":
         """The metadata of a model that is stored now."""
-        return Metadata(FORMAT, tuple(class_names), plain(config), shape)
+        return Metadata(FORMAT, tuple(class_names), plain(config), None, split)
 
 
 @dataclass(frozen=True)
@@ -56,11 +67,15 @@ class Artifact:
         if not path.is_file():
             raise InputError(f"The checkpoint {path} does not exist.")
         try:
-            entries = _read_onnx(path) if path.suffix.lower() == ".onnx" else torch.load(path, "cpu", weights_only=True)
+            entries = _read_onnx(path) if path.suffix.lower() == ".onnx" else _read_checkpoint(path)
             if (found := entries[ENTRY]["format"]) > FORMAT:
                 raise InputError(f"{path} has format {found}, and this drone-ood reads up to {FORMAT}. Upgrade.")
+            _refuse_endless(entries[ENTRY], path)
             migrate(entries)
-            return Artifact(path, msgspec.convert(plain(entries[ENTRY]), Metadata), entries)
+            artifact = Artifact(path, msgspec.convert(plain(entries[ENTRY]), Metadata), entries)
+            if not artifact.metadata.class_names or not all(map(torch.is_tensor, artifact.weights.values())):
+                raise ValueError("it lacks classes or weights")
+            return artifact
         except InputError:
             raise
         except Exception as error:  # the readers' errors share no narrower base class
@@ -82,13 +97,15 @@ class Artifact:
         """The trained model in evaluation mode. `config` may differ from the stored one in thresholds."""
         if self.is_export:
             raise InputError(f"{self.path} is an export. Only predict and eval take those; this needs the checkpoint.")
-        model = build_model(config, len(self.metadata.class_names), download=False)
+        with _at_most(self.path.stat().st_size + _SPARE_PARAMETERS, self.path):
+            model = build_model(config, len(self.metadata.class_names), download=False)
         try:
             model.load_state_dict(self.weights)
-        except RuntimeError as error:
+        except (RuntimeError, AttributeError) as error:
             asked, stored = flatten(plain(config)), flatten(self.metadata.settings)
             changed = (key for key in asked if asked[key] != stored.get(key, asked[key]))
             parts = [key for key in changed if key.startswith(ModelConfig.__struct_fields__)]
+            parts = [key for key in parts if key not in THRESHOLDS.split()]
             cause = f"a different network from the one that these settings describe (see {', '.join(parts)})"
             raise InputError(f"{self.path} holds {cause if parts else 'damaged weights'}.") from error
         return model.eval()
@@ -106,10 +123,48 @@ def require_onnx() -> None:
         raise InputError("ONNX needs three more packages: pip install onnx onnxscript onnxruntime")
 
 
+@contextmanager
+def _at_most(parameters: int, path: Path) -> Iterator[None]:
+    """Stop building a network far larger than the file that is to fill it, before its memory is touched."""
+
+    def count(module: object, name: str, parameter: Tensor) -> None:
+        nonlocal parameters
+        if (parameters := parameters - parameter.numel()) < 0:
+            raise InputError(f"{path} holds a different network from the much larger one that the settings describe.")
+
+    with register_module_parameter_registration_hook(count):
+        yield
+
+
+def _refuse_endless(value: object, path: Path) -> None:
+    """Containers that share their parts take little room in a file, and unfold without end."""
+    pending = [value]
+    for each in pending:
+        pending += each.values() if isinstance(each, dict) else each if isinstance(each, list | tuple) else ()
+        if len(pending) > _MOST_VALUES:
+            raise InputError(f"{path} is past the limit of {_MOST_VALUES:,} settings and class names.")
+
+
+def _read_checkpoint(path: Path) -> dict[str, Any]:
+    with opened_zip(path) as archive:
+        if archive.testzip() is not None:  # PyTorch does not read the checksums
+            raise ValueError("a checksum is wrong")
+    return torch.load(path, "cpu", weights_only=True)
+
+
 def _read_onnx(path: Path) -> dict[str, Any]:
     require_onnx()
     import onnx
 
-    graph = path.read_bytes()
-    properties = {entry.key: entry.value for entry in onnx.load_from_string(graph).metadata_props}
-    return {ENTRY: json.loads(properties[ENTRY]), "graph": graph}
+    model = onnx.load_from_string(graph := path.read_bytes())
+    attributes = [attribute for node in model.graph.node for attribute in node.attribute]
+    tensors = [*model.graph.initializer, *(tensor for each in attributes for tensor in (each.t, *each.tensors))]
+    if (
+        any(tensor.external_data or tensor.data_location for tensor in tensors)
+        or any(node.domain for node in model.graph.node)
+        or any(each.HasField("g") or each.HasField("sparse_tensor") or each.graphs for each in attributes)
+        or model.functions
+        or model.graph.sparse_initializer
+    ):
+        raise InputError(f"{path} has external data, loops or custom operators, which no drone-ood export has.")
+    return {ENTRY: json.loads({entry.key: entry.value for entry in model.metadata_props}[ENTRY]), "graph": graph}

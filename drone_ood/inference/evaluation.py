@@ -11,14 +11,15 @@ from drone_ood.data.splits import Splits
 from drone_ood.inference.predictor import Predictor
 from drone_ood.metrics.base import Scores
 from drone_ood.metrics.evaluator import Evaluator
-from drone_ood.settings import DataConfig, TrainerConfig
+from drone_ood.settings import TrainerConfig
 from drone_ood.structures import Detections, MaskStats
 
 
 def detect_split(
-    predictor: Predictor, index: Index, data: DataConfig, trainer: TrainerConfig
+    predictor: Predictor, splits: Splits, trainer: TrainerConfig, index: Index | None = None
 ) -> tuple[dict[int, Detections], dict[int, MaskStats]]:
-    """Each image's detections and use of masks, by position."""
+    """Detections and mask statistics by position, for the scored split or another `index`."""
+    index, data, predictor.under_protocol = index or splits.scored, splits.data, splits.source.has_protocol
     order, limit = evaluation_batches(index, predictor.resize, data.batch_size), trainer.limit_val_batches
     order = order[: max(1, limit if isinstance(limit, int) else int(len(order) * limit))]
     found, mask_stats = {}, {}
@@ -29,10 +30,12 @@ def detect_split(
     return dict(sorted(found.items())), mask_stats
 
 
-def score_split(splits: Splits, found: Mapping[int, Detections], mask_stats: Mapping[int, MaskStats]) -> Scores:
-    """Score detections of the scored split by all of its protocols."""
-    source = splits.source
-    evaluator = Evaluator(source.protocols, splits.scored, source.class_names, splits.subsets, across_ranks=False)
+def score_split(
+    splits: Splits, found: Mapping[int, Detections], mask_stats: Mapping[int, MaskStats], index: Index | None = None
+) -> Scores:
+    """Score detections of the scored split, or of another `index`, by all of the dataset's protocols."""
+    source, subsets = splits.source, {} if index else splits.subsets
+    evaluator = Evaluator(source.protocols, index or splits.scored, source.class_names, subsets, across_ranks=False)
     for image, detections in found.items():
         evaluator.update(image, detections, mask_stats.get(image))
     return evaluator.finish()

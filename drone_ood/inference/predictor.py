@@ -1,5 +1,6 @@
 """Images in, boxes out."""
 
+import logging
 from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
@@ -8,13 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from drone_ood.boxes import nms
 from drone_ood.data.images import Resize
 from drone_ood.data.samples import stack_images
 from drone_ood.inference.placement import LevelMasks, coverage, reached
 from drone_ood.inference.tiles import merge_tiles, tile_windows
 from drone_ood.structures import Batch, Detections, MaskStats
 
+log = logging.getLogger(__name__)
+
+TAIL_SCORE = 0.05
+"""No default limit drops a box with a higher score."""
+
 _TILE_PIXELS_AT_ONCE = 2**21
+_SAME_OBJECT_IOU = 0.7
 
 
 class Prediction(NamedTuple):
@@ -33,6 +41,22 @@ class Predictor:
 
     def __init__(self, device: torch.device, resize: Resize, tile: int | None, nms_iou: float) -> None:
         self.device, self.resize, self.tile, self.nms_iou = device, resize, tile, nms_iou
+        self.under_protocol = False
+        """Whether a benchmark's usual limits on the boxes of an image hold. Otherwise none bites in silence."""
+        self._warned: set[str] = set()
+
+    def warn_of_cap(self, key: str, advice: str = "Raise it") -> None:
+        """Say, once, that a limit has dropped boxes."""
+        if not self.under_protocol and key not in self._warned:
+            log.warning("An image has reached %s, so objects may be missing. %s.", key, advice)
+        self._warned.add(key)
+
+    def objects(self, batch: Batch) -> Prediction:
+        """The prediction for a batch of one image, with one box for each object: that of its likeliest class."""
+        found = self(batch)[0]
+        boxes, scores, labels = found.detections
+        kept = nms(boxes, scores, torch.zeros_like(labels), max(_SAME_OBJECT_IOU, self.nms_iou))
+        return found._replace(detections=Detections(boxes[kept], scores[kept], labels[kept]))
 
     def run(self, batch: Batch) -> list[Prediction]:
         """One pass of the network, with no tiling."""

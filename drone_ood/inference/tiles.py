@@ -5,9 +5,8 @@ from itertools import product
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
 
-from drone_ood.boxes import paired_iou
+from drone_ood.boxes import nms, paired_iou, touching_pairs
 from drone_ood.structures import Detections
 
 _OVERLAP = 0.2
@@ -40,10 +39,7 @@ def merge_tiles(
     boxes = boxes + frames[:, :2].repeat(1, 2)
     truncated = (((boxes - frames).abs() < _EDGE) & (frames != torch.tensor([0, 0, *size]))).any(1)
 
-    objects = torch.arange(len(boxes))
-    for piece in truncated.nonzero()[:, 0].tolist():
-        for partner in _same_object(piece, boxes, frames, labels):
-            objects[objects == objects[partner]] = int(objects[piece])
+    objects = _objects(boxes, frames, labels, truncated)
     seen_whole = torch.zeros_like(truncated).index_fill_(0, objects[~truncated], True)[objects]
     corners = objects[:, None].expand(-1, 2)
     hulls = [
@@ -56,19 +52,20 @@ def merge_tiles(
     whole = scores.masked_fill(truncated, 0)
     scores = torch.where(whole == whole.scatter_reduce(0, objects, whole, "amax")[objects], best, scores)
     kept = (~(truncated & seen_whole)).nonzero()[:, 0]
-    order = kept[batched_nms(boxes[kept], scores[kept], labels[kept], iou)]
+    order = kept[nms(boxes[kept], scores[kept], labels[kept], iou)]
     return Detections(boxes[order], scores[order], labels[order])
 
 
-def _same_object(piece: int, boxes: Tensor, frames: Tensor, labels: Tensor) -> list[int]:
-    """The best match of a box in each other tile, judged on the ground that both tiles see."""
-    box, frame = boxes[piece], frames[piece]
-    touching = ((boxes[:, :2] < box[2:]) & (boxes[:, 2:] > box[:2])).all(1)
-    near = (touching & (labels == labels[piece]) & (frames != frame).any(1)).nonzero()[:, 0]
-    low, high = (
-        torch.maximum(frames[near, :2], frame[:2]).repeat(1, 2),
-        torch.minimum(frames[near, 2:], frame[2:]).repeat(1, 2),
-    )
-    agreement = paired_iou(boxes[near].clamp(low, high), box.clamp(low, high))
-    ranked = near[agreement.argsort()][int((agreement <= _AGREEMENT).sum()) :].tolist()
-    return list({tuple(frames[other].tolist()): other for other in ranked}.values())
+def _objects(boxes: Tensor, frames: Tensor, labels: Tensor, truncated: Tensor) -> Tensor:
+    """A number for each box. A truncated one shares it with its best match in each other tile, on ground both see."""
+    from scipy.sparse import coo_array, csgraph
+
+    pairs = touching_pairs(boxes, labels)
+    piece, other = pairs[:, truncated[pairs[0]] & (frames[pairs[0]] != frames[pairs[1]]).any(1)]
+    low = torch.maximum(frames[piece, :2], frames[other, :2]).repeat(1, 2)
+    high = torch.minimum(frames[piece, 2:], frames[other, 2:]).repeat(1, 2)
+    agreement = paired_iou(boxes[piece].clamp(low, high), boxes[other].clamp(low, high))
+    order = agreement.argsort(descending=True, stable=True)[: int((agreement > _AGREEMENT).sum())]
+    best = order[np.unique(torch.column_stack([piece, frames[other]])[order], return_index=True, axis=0)[1]]
+    links = coo_array((np.ones(len(best)), (piece[best].numpy(), other[best].numpy())), shape=(len(boxes),) * 2)
+    return torch.from_numpy(csgraph.connected_components(links, directed=False)[1]).long()

@@ -1,7 +1,7 @@
 """The base of the scoring protocols, which collects detections by image, on any number of ranks."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -54,6 +54,10 @@ class DetectionMetric(Metric):
         self.add_state("rows", [], dist_reduce_fx="cat")
         self.add_state("images", [], dist_reduce_fx="cat")
         self.reset()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *others: Any, **named: Any) -> Any:
+        # Apple's GPUs have no double precision, and no other ranks to reach.
+        return self if fn(torch.zeros(1)).is_mps else super()._apply(fn, *others, **named)
 
     def reset(self) -> None:
         super().reset()

@@ -2,22 +2,23 @@
 
 import colorsys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
-from drone_ood.errors import InputError
+from drone_ood.data.video import Timing
+from drone_ood.files import replacing, write_all
 from drone_ood.structures import Detections
-
-SHOWN_SCORE = 0.3
 
 
 def annotate(
     pixels: np.ndarray,
     detections: Detections,
     class_names: Sequence[str],
-    min_score: float,
     mask: np.ndarray | None = None,
 ) -> np.ndarray:
     """A BGR copy of RGB `pixels` with boxes and names. Where the `mask`, of any size, is false, it is darkened."""
@@ -27,12 +28,11 @@ def annotate(
         cv2.copyTo(cv2.convertScaleAbs(canvas, alpha=0.5), skipped, canvas)
     weight = max(1, round(max(canvas.shape) / 1200))
     for box, score, label in list(zip(*(part.tolist() for part in detections), strict=True))[::-1]:
-        if score >= min_score:
-            left, top, right, bottom = map(round, box)
-            colour = [255 * part for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.75, 1)]
-            cv2.rectangle(canvas, (left, top), (right, bottom), colour, weight)
-            place, text = (left, max(top - 3, 9 * weight)), f"{class_names[label]} {score:.2f}"
-            cv2.putText(canvas, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.35 * weight, colour, weight, cv2.LINE_AA)
+        left, top, right, bottom = map(round, box)
+        colour = [255 * part for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.75, 1)]
+        cv2.rectangle(canvas, (left, top), (right, bottom), colour, weight)
+        place, text = (left, max(top - 3, 9 * weight)), f"{class_names[label]} {score:.2f}"
+        cv2.putText(canvas, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.35 * weight, colour, weight, cv2.LINE_AA)
     return canvas
 
 
@@ -41,25 +41,88 @@ class MediaWriter:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._video: tuple[str, cv2.VideoWriter] | None = None
+        self._video: tuple[str, _VideoWriter] | None = None
+        self._taken: set[Path] = set()
 
-    def write(self, name: str, canvas: np.ndarray, rate: float | None) -> None:
-        """Add a BGR picture, or with a `rate`, the next frame of a video."""
-        suffix = ".jpg" if rate is None else ".mp4"
+    def _path(self, name: str, suffix: str) -> Path:
         path = self.folder / (name if name.endswith(suffix) else name + suffix)
+        while path in self._taken:  # as `a.png` and `a.png.jpg` would be
+            path = path.with_name(path.name + suffix)
+        self._taken.add(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        if rate is None:
-            path.write_bytes(cv2.imencode(".jpg", canvas, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes())
-            return
-        if self._video is None or self._video[0] != name:
+        return path
+
+    def write(self, name: str, canvas: np.ndarray, timing: Timing | None) -> None:
+        """Add a BGR picture, or with a `timing`, the next frame of a video."""
+        if self._video and self._video[0] != name:
             self.close()
-            self._video = name, cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), rate, canvas.shape[1::-1])
-            if not self._video[1].isOpened():
-                raise InputError(f"{path} cannot be written as a video.")
-        self._video[1].write(canvas)
+        if timing is None:
+            with replacing(self._path(name, ".jpg"), durable=False) as partial:
+                partial.write_bytes(cv2.imencode(".jpg", canvas, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes())
+            return
+        self._video = self._video or (name, _VideoWriter(self._path(name, ".mp4"), canvas.shape[1::-1], timing.rate))
+        self._video[1].write(canvas, timing.seconds)
 
     def close(self) -> None:
         """Finish the open video."""
-        if self._video:
-            self._video[1].release()
-        self._video = None
+        video, self._video = self._video, None
+        if video:
+            video[1].close()
+
+
+class _VideoWriter:
+    """H.264 at the source's timestamps. The file is in fragments until it is closed, so whatever was written plays."""
+
+    def __init__(self, path: Path, size: tuple[int, int], rate: Fraction) -> None:
+        import av
+
+        self.file, self.tick = path.open("wb", buffering=0), Fraction(1, 90_000)
+        self.writes = _WholeWrites(self.file)
+        options = {"movflags": "hybrid_fragmented", "frag_duration": "500000", "flush_packets": "1"}
+        self.container = av.open(self.writes, "w", "mp4", options=options)
+        encoder = {"preset": "veryfast", "tune": "zerolatency", "crf": "22"}
+        self.stream: Any = self.container.add_stream("h264", rate.limit_denominator(1001), encoder)
+        self.stream.width, self.stream.height = (side + side % 2 for side in size)  # as the usual pixel format needs
+        self.stream.pix_fmt, self.stream.codec_context.time_base, self.duration = "yuv420p", self.tick, 1 / rate
+        self._frame: Any = av.VideoFrame.from_ndarray
+        self._last = -1
+
+    def write(self, canvas: np.ndarray, seconds: Fraction) -> None:
+        """Add a BGR frame."""
+        frame = self._frame(
+            cv2.copyMakeBorder(canvas, 0, canvas.shape[0] % 2, 0, canvas.shape[1] % 2, cv2.BORDER_REPLICATE), "bgr24"
+        )
+        frame.pts = self._last = max(round(seconds / self.tick), self._last + 1)
+        frame.time_base = self.tick
+        self._mux(frame)
+
+    def _mux(self, frame: Any) -> None:
+        for packet in self.stream.encode(frame):
+            packet.duration = round(self.duration / packet.time_base)
+            self.container.mux(packet)
+
+    def close(self) -> None:
+        """Write what is pending, and the index."""
+        with self.file, self.writes, self.container:
+            self._mux(None)
+
+
+class _WholeWrites(AbstractContextManager[Any]):
+    """A file whose writes fail rather than fall short, as the last one before a full disk would."""
+
+    def __init__(self, file: Any) -> None:
+        self.file, self.seek, self.tell = file, file.seek, file.tell
+        self.error: OSError | None = None
+
+    def __exit__(self, *_: object) -> None:
+        """Raise the failure itself, where FFmpeg would only say that a callback failed."""
+        if self.error:
+            raise self.error
+
+    def write(self, content: bytes) -> int:
+        """Write all of `content`."""
+        try:
+            return write_all(self.file, content)
+        except OSError as error:
+            self.error = error
+            raise

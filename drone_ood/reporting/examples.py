@@ -1,5 +1,7 @@
 """Pictures of what a trained model does."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -24,12 +26,12 @@ def example_batches(splits: Splits, resize: Resize) -> list[Batch]:
     return [batches[[SampleKey(at)]] for at in range(0, count, -(-count // _EXAMPLES))]
 
 
-def draw_examples(predictor: Predictor, splits: Splits) -> dict[str, Figure]:
+def draw_examples(predictor: Predictor, splits: Splits, class_names: Sequence[str]) -> dict[str, Figure]:
     """Detections on a few images, and a sparse head's masks on the one with most objects."""
     batches = example_batches(splits, predictor.resize)
     records = [splits.scored[batch.ids[0]] for batch in batches]
     images = [(r.name, read_pixels(r), predictor(b)[0].detections) for r, b in zip(records, batches, strict=True)]
-    figures = {"predictions": draw_detections(images, splits.source.class_names)}
+    figures = {"predictions": draw_detections(images, class_names)}
 
     if not isinstance(predictor, TorchPredictor):
         return figures

@@ -9,14 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from drone_ood.inference.placement import upsample_mask
-from drone_ood.reporting.annotated import SHOWN_SCORE
 from drone_ood.reporting.plots import add_legend
-from drone_ood.structures import Detections
+from drone_ood.structures import SHOWN_SCORE, Detections
 
 
 def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
     axes.imshow(pixels)
-    axes.set_title(title, fontsize=9, parse_math=False)
+    axes.set_title(title.encode(errors="replace").decode(), fontsize=9, parse_math=False)
     axes.set_axis_off()
 
 

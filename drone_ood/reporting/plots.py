@@ -10,6 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from drone_ood.files import replacing
+
 Series = tuple[list[int], list[float]]
 
 
@@ -119,5 +121,6 @@ def save_plots(folder: Path, figures: Mapping[str, Figure]) -> dict[str, Path]:
     folder.mkdir(parents=True, exist_ok=True)
     paths = {name: folder / f"{name}.png" for name in figures}
     for name, figure in figures.items():
-        figure.savefig(paths[name], dpi=100, pil_kwargs={"compress_level": 3})
+        with replacing(paths[name], durable=False) as partial:
+            figure.savefig(partial, format="png", dpi=100, pil_kwargs={"compress_level": 3})
     return paths

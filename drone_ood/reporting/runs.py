@@ -7,6 +7,9 @@ from typing import Any
 
 from drone_ood.settings import flatten
 
+SHUT_RECALL = 0.1
+"""A run whose masks reach less than this fraction of the objects has failed, whatever else it did."""
+
 _CHOICES = ("data", "detector", "backbone", "neck", "head", "mask", "assigner", "ood", "shift", "task")
 
 
@@ -22,6 +25,8 @@ class Job:
     def of(status: Mapping[str, Any], values: dict[str, float]) -> "Job":
         """From a status file's content. A section's name stands under the section's own key."""
         settings = {key.removesuffix(".name"): _text(value) for key, value in flatten(status["settings"]).items()}
+        if values.get("mask/recall", 1) < SHUT_RECALL:
+            return Job(settings, {}, "failed, with a shut mask")
         return Job(settings, values, None if status["state"] == "finished" else status["state"])
 
 

@@ -138,10 +138,10 @@ class TracedRows:
     def __init__(self, rows: Tensor, layout: Layout, valid: Tensor | None = None) -> None:
         near = layout.neighbours[rows].long()
         self.rows, self.valid, self.segments = rows, valid, layout.segments[rows].long()
-        self.sources, self.inside = near.clamp(min=0), (near >= 0)[..., None]
+        self.sources = torch.where(near >= 0, near, layout.rows)  # a row of zeros stands for what is outside the map
 
     def conv(self, x: Tensor, conv: nn.Conv2d, out: Tensor, epilogue: Epilogue | None = None) -> Tensor:
-        patches = F.embedding(self.sources, x) * self.inside.to(x.dtype)
+        patches = F.embedding(self.sources, F.pad(x, (0, 0, 0, 1)))
         values = F.linear(patches.flatten(1), tap_matrix(conv.weight), conv.bias)
         if epilogue:
             values = (epilogue.affine.apply(values, self.segments) + F.embedding(self.rows, epilogue.residual)).relu()

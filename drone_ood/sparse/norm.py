@@ -83,9 +83,9 @@ def _group_mean(x: Tensor, groups: int) -> Tensor:
     return grouped.mean(-1, keepdim=True).expand_as(grouped).flatten(-2)
 
 
-def _sum_positions(level: Tensor, dtype: torch.dtype) -> Tensor:
+def _sum_positions(level: Tensor, dtype: torch.dtype, scale: Any) -> Tensor:
     if torch.compiler.is_exporting():  # ONNX Runtime reduces over a middle axis far more slowly than it multiplies
-        return (level.new_ones(1, level.shape[1]) @ level)[:, 0]
+        return ((level.new_ones(1, level.shape[1]) * scale) @ level)[:, 0]
     return level.sum(1, dtype=dtype)
 
 
@@ -94,12 +94,18 @@ def _two_pass_moments(x: Tensor, layout: Layout, groups: int, correction: int, e
     means: list[Tensor] = []
     variances: list[Any] = []
     for level in layout.split(x):
-        mean = _group_mean(_sum_positions(level, dtype) / level.shape[1], groups)
+        # An export may run in half precision, where a plain sum overflows, so its terms are scaled down first.
+        scale = 2**-12 if torch.compiler.is_exporting() else 1
+        mean = _group_mean(_sum_positions(level, dtype, scale) / (level.shape[1] * scale), groups)
         pieces = [level] if torch.compiler.is_exporting() else level.split(max(1, _piece_rows(x) // layout.batch), 1)
-        squares = torch.stack([_sum_positions((piece - mean[:, None]).square_(), dtype) for piece in pieces]).sum(0)
+        squares = torch.stack(
+            [_sum_positions((piece - mean[:, None]).square_(), dtype, scale) for piece in pieces]
+        ).sum(0)
         group = x.shape[1] // groups
         means.append(mean)
-        variances.append(_group_mean(squares, groups) * group / torch.sym_max(level.shape[1] * group - correction, 1))
+        variances.append(
+            _group_mean(squares, groups) * group / (torch.sym_max(level.shape[1] * group - correction, 1) * scale)
+        )
     return torch.cat(means), (torch.cat(variances) + eps).rsqrt()
 
 

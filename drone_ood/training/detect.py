@@ -25,7 +25,10 @@ from drone_ood.settings import FitConfig, LossConfig, Part, plain
 from drone_ood.structures import Batch
 from drone_ood.training.optimizers import OPTIMIZERS, lr_factor
 from drone_ood.training.progress import time_budget
+from drone_ood.training.shut_masks import open_for_inference, positive_positions, reopen_starved
 from drone_ood.training.step_log import StepLog
+
+_MASK_CHECK_STEPS = 50
 
 
 def build_method(ood: Part, loss: LossConfig, model: Detector, data: DetectionData) -> ERM:
@@ -55,6 +58,9 @@ class DetectionTask(LightningModule):
         """The result of the last validation."""
         self.recorded = Scores({}, {})
         """The scores that go with a checkpoint saved for use."""
+        self._probe: tuple[Tensor, Tensor] | None = None
+        self._checked: TrainOutput | None = None
+        self.under_protocol = data.source.has_protocol
         self.steps = StepLog(data.train_records)
         self._predictor: TorchPredictor | None = None
 
@@ -105,6 +111,11 @@ class DetectionTask(LightningModule):
         if self.extra_loss:
             extras = [self.extra_loss(output) for output in outputs]
             losses = losses | {name: torch.stack([own[name] for own in extras]).mean() for name in extras[0]}
+        if len(outputs) == 1 or batch.domains is None:
+            self._probe = batch.images, positive_positions(outputs[0])
+        else:  # there is an output for each domain
+            self._probe = batch.images[batch.domains == batch.domains.min()], positive_positions(outputs[0])
+        self._checked = outputs[0] if self.global_step % _MASK_CHECK_STEPS == _MASK_CHECK_STEPS - 1 else None
         total = torch.stack(list(losses.values())).sum()
         values = {"loss/total": total} | {f"loss/{name}": term for name, term in losses.items()}
         self.steps.add(values | self._active_ratios(outputs) | result.logged, batch.ids)
@@ -131,6 +142,10 @@ class DetectionTask(LightningModule):
             get_ema_multi_avg_fn(decay)(averaged, live, None)
 
     def on_train_batch_end(self, *_: Any) -> None:
+        if self._checked:
+            with self.trainer.precision_plugin.forward_context():
+                reopen_starved(self.model, self._checked, self.trainer.strategy.reduce)
+            self._checked = None
         if len(self.steps) >= self.config.trainer.log_every_n_steps:
             self.log_steps()
 
@@ -155,6 +170,10 @@ class DetectionTask(LightningModule):
     def _scored_model(self) -> Detector:
         model = copy.deepcopy(self.average or self.model)
         self.method.finalize(model)
+        if self._probe:
+            with torch.autocast(self.device.type, enabled=False):
+                images, positives = (part.to(model.stride_table.device) for part in self._probe)
+                open_for_inference(model, images, positives, self.trainer.strategy.reduce)
         return model
 
     def validation_step(self, batch: Batch) -> None:
@@ -163,6 +182,7 @@ class DetectionTask(LightningModule):
             self._predictor = TorchPredictor.of(
                 self._scored_model(), self.data_config, self.config.trainer, self.device
             )
+            self._predictor.under_protocol = self.under_protocol
         for result in self._predictor.for_scoring(batch):
             self.evaluator.update(*result)
 

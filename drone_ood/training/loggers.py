@@ -1,5 +1,6 @@
 """Where a run's numbers and pictures go. `metrics.csv` is always written."""
 
+import logging
 import os
 import secrets
 from collections.abc import Iterator, Mapping
@@ -10,20 +11,28 @@ from typing import Any
 import numpy as np
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 from PIL import Image
-from requests.utils import get_netrc_auth
 
 from drone_ood.files import replacing
 from drone_ood.settings import LoggerConfig
 from drone_ood.training.history import HistoryLogger
 
+log = logging.getLogger(__name__)
+
 
 def wandb_mode() -> Any:
-    """`WANDB_MODE` if it is set to stay local. Otherwise online only with a key at hand, so that nothing prompts."""
-    asked = os.environ.get("WANDB_MODE", "online")
-    if asked in ("offline", "dryrun", "disabled"):
-        return asked
-    keys = os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE")
-    return asked if keys or get_netrc_auth(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")) else "offline"
+    """The user's own mode if it is to stay local. Otherwise online only with a login that works, so nothing prompts."""
+    import wandb
+
+    settings = wandb.Settings()
+    settings.update_from_system_settings()
+    settings.update_from_env_vars(dict(os.environ))
+    if settings.mode not in ("online", "shared"):
+        return settings.mode
+    try:
+        return settings.mode if wandb.login(prompt=False, verify=True) else "offline"
+    except wandb.Error as error:
+        log.warning("W&B cannot be reached, so this run is offline: %s", error)
+        return "offline"
 
 
 def _wandb(config: LoggerConfig, folder: Path, settings: Mapping[str, Any]) -> Logger:
@@ -36,8 +45,12 @@ def _wandb(config: LoggerConfig, folder: Path, settings: Mapping[str, Any]) -> L
     if not (id_file := folder / "wandb" / "run-id").exists():
         with replacing(id_file) as partial:
             partial.write_text(secrets.token_hex(6))
-    place |= {"id": id_file.read_text(), "resume": "allow" if wandb_mode() == "online" else None}
-    run = wandb.init(dir=folder, name=config.run_name, mode=wandb_mode(), config=dict(settings), **place)
+    place |= {
+        "id": id_file.read_text(),
+        "mode": (mode := wandb_mode()),
+        "resume": "allow" if mode == "online" else None,
+    }
+    run = wandb.init(dir=folder, name=config.run_name, config=dict(settings), **place)
     return WandbLogger(experiment=run)
 
 

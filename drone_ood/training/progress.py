@@ -9,7 +9,8 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer, TQDMProgressBar
 
-from drone_ood.devices import device_name
+from drone_ood.devices import device_report
+from drone_ood.settings import TrainerConfig
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +26,14 @@ def time_budget(trainer: Trainer) -> tuple[float, float]:
 class Progress(Callback):
     """Says a run's device and length, and after each epoch its scores and the time left."""
 
+    def __init__(self, config: TrainerConfig) -> None:
+        self.config = config
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._start, steps, seconds = (monotonic(), trainer.global_step), self._steps(trainer), time_budget(trainer)[1]
         limits = [f"{steps:,} steps (epochs: {steps / self._steps_an_epoch(trainer):.4g})"] if steps < math.inf else []
         limits += [str(timedelta(seconds=round(seconds)))] if seconds < math.inf else []
-        devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + device_name(module.device)
+        devices = f"{trainer.world_size} x " * (trainer.world_size > 1) + device_report(module.device, self.config)
         log.info("Training on %s in %s, for %s.", devices, trainer.precision, " or ".join(limits) or "ever")
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:

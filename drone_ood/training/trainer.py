@@ -1,5 +1,6 @@
 """A Lightning `Trainer` with this project's defaults."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,12 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 
 from drone_ood.devices import choose_device, training_precision
 from drone_ood.errors import InputError
@@ -30,6 +37,13 @@ _EXPECTED_WARNINGS = (
 _OURS = ("logger", "callbacks", "plugins", "enable_checkpointing", "use_distributed_sampler", "default_root_dir")
 
 
+def _cluster() -> list[ClusterEnvironment]:
+    """Under SLURM with one task, the ranks are ours and not SLURM's. Requeueing is off: only `resume=` resumes."""
+    if TorchElasticEnvironment.detect() or "SLURM_NTASKS" not in os.environ:
+        return []
+    return [SLURMEnvironment(auto_requeue=False) if int(os.environ["SLURM_NTASKS"]) > 1 else LightningEnvironment()]
+
+
 def build_trainer(
     config: TrainerConfig, folder: Path, callbacks: Sequence[Callback], resumed: dict[str, Any]
 ) -> Trainer:
@@ -44,7 +58,7 @@ def build_trainer(
     arguments = {
         "logger": False,
         "callbacks": [*callbacks, *([ProgressBar()] if config.enable_progress_bar else [])],
-        "plugins": [AtomicCheckpointIO(resumed)],
+        "plugins": [AtomicCheckpointIO(resumed), *_cluster()],
         "enable_checkpointing": any(isinstance(callback, ModelCheckpoint) for callback in callbacks),
         "default_root_dir": folder,
         "enable_model_summary": False,

@@ -36,6 +36,7 @@ class BDD100K(Source):
 
     class_names = CLASSES
     splits = ("train", "val")
+    has_official_splits = True
     protocols = ("bdd100k",)
     results = "bdd100k"
 

@@ -3,15 +3,17 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
+from functools import cache
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from drone_ood.boxes import upright_box
 from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
+from drone_ood.data.locate import locate
 from drone_ood.data.problems import Problems
-from drone_ood.data.source import Source, class_name, existing_root, split_named_in
+from drone_ood.data.source import Source, class_name, existing_root, match_classes, split_named_in, split_of_folder
 from drone_ood.errors import InputError, choose
 from drone_ood.files import read_json, walk_files
 
@@ -33,6 +35,13 @@ class _Annotation(Struct, gc=False):
     category_id: int
     bbox: tuple[float, float, float, float]
     iscrowd: bool | None = None
+    attributes: dict[str, object] | list[object] | None = None
+
+    @property
+    def rotation(self) -> float:
+        """CVAT's angle in degrees, by which the box is turned about its centre."""
+        angle = self.attributes.get("rotation") if isinstance(self.attributes, dict) else 0
+        return angle if isinstance(angle, int | float) else 0
 
 
 class _Category(Struct):
@@ -74,21 +83,20 @@ class CocoFolder(Source):
         if len(self._ids) != len(kept) or not kept or "" in self._ids:
             raise InputError(f"{self.files[self.splits[0]]}: there must be categories, each with a name of its own.")
         self.class_names = tuple(self._ids)
-        self._by_name = defaultdict(list)
-        for path in walk_files(self.root, IMAGE_SUFFIXES):
-            self._by_name[os.path.basename(path).lower()].append(path)
+        self._images = walk_files(self.root, IMAGE_SUFFIXES)
 
     @property
     def class_ids(self) -> Sequence[int]:
         content = read_json(self.files.get("val") or self.files[self.splits[0]], _File)
-        own = {category.name: category.id for category in content.categories}
-        return [own.get(name, -1 - label) for label, name in enumerate(self.class_names)]
+        own = {category.name.casefold(): category.id for category in content.categories}
+        return [own.get(name.casefold(), -1 - label) for label, name in enumerate(self.class_names)]
 
     def index(self, split: str, problems: Problems) -> Index:
         path = choose(self.files, split, "data.split")
         content = self._first if split == self.splits[0] else read_json(path, _File)
         names = {category.id: category.name for category in content.categories}
-        labels = {key: self.class_names.index(name) for key, name in names.items() if name in self.class_names}
+        matches = match_classes(list(names.values()), self.class_names)
+        labels = {key: matches[at] for at, key in enumerate(names) if at in matches}
         rows: dict[str, list[tuple[float, ...]]] = {_key(image.id): [] for image in content.images}
         if len(rows) != len(content.images):
             problems.error(f"{path}: several images have the same id.")
@@ -103,35 +111,30 @@ class CocoFolder(Source):
             elif not (0 <= width < 1e9 and 0 <= height < 1e9 and abs(x) + abs(y) < 1e9):
                 problems.error(f"{path}: annotations[{at}] has a negative or infinite size: {list(annotation.bbox)}.")
             else:
-                rows[_key(annotation.image_id)].append(
-                    (x, y, x + width, y + height, labels[category], not annotation.iscrowd)
-                )
+                box = upright_box((x, y, x + width, y + height), annotation.rotation)
+                rows[_key(annotation.image_id)].append((*box, labels[category], not annotation.iscrowd))
 
         builder = IndexBuilder()
-        for image in content.images:
+        for image, files in zip(content.images, self._locate(content.images, path, split), strict=True):
             with problems.guard():
-                relative = image.file_name.replace("\\", "/")
-                file, name = self._locate(relative, path, split), os.path.splitext(relative)[0]
+                if len(files) > 1:
+                    raise InputError(f"{path}: {image.file_name} could be {files[0]} or {files[1]}.")
                 stated = (image.width, image.height) if image.width and image.height else None
-                size = stated or (image_size(Path(file)) if file else (0, 0))
-                builder.add(name, file, size, rows[_key(image.id)], key=_key(image.id))
+                size = stated or (image_size(Path(files[0])) if files else (0, 0))
+                name = os.path.splitext(image.file_name.replace("\\", "/"))[0]
+                builder.add(name, "".join(files), size, rows[_key(image.id)], key=_key(image.id))
         return builder.finish()
 
-    def _locate(self, relative: str, labels: Path, split: str) -> str:
-        """The file that shares most of `relative`'s path, and then one beside the labels or in the split's folder."""
-        wanted = relative.lower().split("/")[::-1]
-
-        def fitness(path: str) -> tuple[int, bool, bool]:
-            shared = sum(takewhile(bool, map(str.__eq__, wanted, path.lower().split(os.sep)[::-1])))
-            beside = path.lower() == os.path.join(labels.parent, relative).lower()
-            return shared, beside, split_named_in(path[len(str(self.root)) : -len(wanted[0])]) == split
-
-        found = self._by_name.get(wanted[0], [])
-        if len(found) > 1:
-            found = sorted(found, key=fitness, reverse=True)
-            if fitness(found[0]) == fitness(found[1]):
-                raise InputError(f"{labels}: {relative} could be {found[0]} or {found[1]}.")
-        return found[0] if found else ""
+    def _locate(self, images: list[_Image], labels: Path, split: str) -> list[list[str]]:
+        """The files that each image may be. The first place where any is found is the only one that counts."""
+        stated, files = [image.file_name for image in images], {file.casefold(): file for file in self._images}
+        paths = (os.path.normpath(labels.parent / name.replace("\\", "/")).casefold() for name in stated)
+        if any(beside := [[files[path]] if path in files else [] for path in paths]):
+            return beside
+        split_of = cache(lambda folder: split_of_folder(Path(folder), self.root))
+        others = set(self.splits) - {split}
+        own = [file for file in self._images if split_of(os.path.dirname(file)) not in others]
+        return found if any(found := locate(stated, own)) else locate(stated, self._images)
 
 
 def _key(image_id: float | str) -> str:
@@ -139,25 +142,20 @@ def _key(image_id: float | str) -> str:
 
 
 def _find_splits(root: Path) -> dict[str, Path]:
-    found = defaultdict(list)
+    found: dict[str | None, list[Path]] = defaultdict(list)
     for path in map(Path, walk_files(root, (".json",))):
-        split = split_named_in(str(path.relative_to(root)))
         if not path.name.lower().startswith(("captions", "person_keypoints", "image_info", "stuff", "panoptic")):
-            found[split].append(path)
-    if None in found and "train" not in found:
-        found["train"] = found[None]
-    files = {}
+            split = split_named_in(path.stem) or split_of_folder(path.parent, root)
+            found[split] += [path] if _is_coco(path) else []
+    found["train"] = found["train"] or found[None]
     for split in ("train", "val", "test"):
-        paths = found[split] if len(found[split]) < 2 else [path for path in found[split] if _is_coco(path)]
-        if len(paths) > 1:
+        if len(paths := found[split]) > 1:
             raise InputError(f"{paths[0]} and {paths[1]} could both be the {split} split. Keep one under data.root.")
-        if paths:
-            files[split] = paths[0]
-    if not files:
+    if not (files := {split: found[split][0] for split in ("train", "val", "test") if found[split]}):
         raise InputError(f"data.root={root} has no COCO annotations. {_LAYOUT}")
     return files
 
 
 def _is_coco(path: Path) -> bool:
-    content = read_json(path, _Outline | list)  # type: ignore[arg-type]
+    content = read_json(path, _Outline | list[Raw] | str | float | None)  # type: ignore[arg-type]
     return isinstance(content, _Outline) and content.categories is not None

@@ -34,6 +34,7 @@ class DemoScenes(Source):
 
     class_names = tuple(_OBJECTS)
     splits = tuple(_SPLIT_SEEDS)
+    has_official_splits = True
 
     def __init__(self, root: str | None, scenes: dict[Literal["train", "val"], Count], bias: Ratio = 0.0) -> None:
         if root is not None:

@@ -38,6 +38,7 @@ class UAVDT(Source):
 
     class_names = ("car", "truck", "bus")
     splits = ("train", "test")
+    has_official_splits = True
     protocols = ("coco", "uavdt")
     results = "uavdt"
 

@@ -41,6 +41,7 @@ class VisDrone(Source):
         "motor",
     )
     splits = ("train", "val", "test-dev")
+    has_official_splits = True
     protocols = ("visdrone", "coco")
     results = "visdrone"
 

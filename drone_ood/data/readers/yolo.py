@@ -1,26 +1,26 @@
 """A folder with YOLO labels: Ultralytics' layout or Roboflow's, with a `data.yaml` or a `classes.txt`."""
 
-import logging
 import os
 import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
+from drone_ood.data.locate import locate
 from drone_ood.data.problems import Problems
-from drone_ood.data.source import Source, class_name, existing_root, split_named_in
+from drone_ood.data.source import Source, class_name, existing_root, match_classes, split_of_folder
 from drone_ood.errors import InputError, choose
-from drone_ood.files import files_by_stem, read_text, walk_files
+from drone_ood.files import files_by_stem, read_text, read_yaml, walk_files
 from drone_ood.yolo_format import read_rows
-
-log = logging.getLogger(__name__)
 
 _LAYOUT = "Expected images and labels folders, and a data.yaml or classes.txt. For JSON labels, pass data=coco."
 _SPLITS = ("train", "val", "test")
+_YAML = (".yaml", ".yml")
 
 
 class YoloFolder(Source):
@@ -29,16 +29,13 @@ class YoloFolder(Source):
     results = "yolo"
 
     def __init__(self, root: str | Path | None) -> None:
-        given = existing_root(root, _LAYOUT)
+        given = existing_root(root, _LAYOUT).absolute()
         self.root = given if given.is_dir() else given.parent
         path, description = _describe(given)
-        self.class_names = _class_names(path, description["names"])
         self.keypoints = "kpt_shape" in description
         description["val"] = description.get("val") or description.get("valid") or description.get("validation")
         self.images = {
-            split: [
-                image for entry in _listed(entries) for image in _images(path, description.get("path"), entry, split)
-            ]
+            split: [image for entry in _listed(path, entries) for image in _images(path, description, entry, split)]
             for split in _SPLITS
             if (entries := description.get(split)) and entries not in ("null", "~")
         }
@@ -48,8 +45,19 @@ class YoloFolder(Source):
                 for image in walk_files(self.root, IMAGE_SUFFIXES)
             }
             filed = [image for image, folder in found.items() if "images" in folder.lower().split(os.sep)]
+            split_of = cache(lambda folder: split_of_folder(self.root / folder, self.root) or "train")
             for image in filed or [image for image, folder in found.items() if folder.split(os.sep)[0] != "runs"]:
-                self.images.setdefault(split_named_in(found[image]) or "train", []).append(image)
+                self.images.setdefault(split_of(found[image]), []).append(image)
+        folders = dict.fromkeys(os.path.dirname(image) for split in _SPLITS for image in self.images.get(split, ()))
+        self._texts = {folder: _texts(Path(folder)) for folder in folders}
+        # labelImg leaves a list of the classes in each folder, in the order in which it met them there.
+        own = {folder: _listed_names(texts["classes"]) for folder, texts in self._texts.items() if "classes" in texts}
+        self.class_names = _class_names(path, description["names"])
+        if path.suffix.lower() not in _YAML:
+            for names in own.values():
+                known = match_classes(names, self.class_names)
+                self.class_names += tuple(name for at, name in enumerate(names) if at not in known)
+        self._own_names = own
         # A description that validates on its training images has no validation split.
         if self.images.get("val") == self.images.get("train"):
             self.images.pop("val", None)
@@ -59,63 +67,85 @@ class YoloFolder(Source):
 
     def index(self, split: str, problems: Problems) -> Index:
         images = choose({name: self.images[name] for name in self.splits}, split, "data.split")
-        base, builder, texts = (
-            os.path.commonpath([os.path.dirname(image) for image in images]),
-            IndexBuilder(),
-            cache(_texts),
-        )
-        bare, used = [], set()
+        problems.note("is listed but missing, so it is left out", [x for x in images if not os.path.exists(x)])
+        images, bare, used = list(filter(os.path.exists, images)), [], set()
+        base, builder = os.path.commonpath([os.path.dirname(image) for image in images]), IndexBuilder()
         for image in map(Path, images):
             with problems.guard():
                 size, name = image_size(image), image.relative_to(base).with_suffix("").as_posix()
-                label = texts(image.parent).get(image.stem.lower())
+                label = self._texts[str(image.parent)].get(image.stem.lower())
                 if label in used:
                     raise InputError(f"{image}: another image has the same name, so {label} fits both.")
                 used.update([label] if label else [])
                 bare += [] if label else [image]
-                builder.add(
-                    name,
-                    image,
-                    size,
-                    read_rows(label, size, len(self.class_names), keypoints=self.keypoints) if label else [],
-                )
+                builder.add(name, image, size, self._rows(label, size, str(image.parent)) if label else [])
         if len(bare) == len(images):
             problems.error(f"{images[0]}: no image of the {split} split has a label file. {_LAYOUT}")
         problems.note("has no label file, so it counts as background", bare)
         stems = {(image.parent, image.stem.lower()) for image in map(Path, walk_files(base, IMAGE_SUFFIXES))}
         folders = sorted({Path(image).parent for image in images})
         orphans = (
-            path for f in folders for stem, path in texts(f).items() if (f, stem) not in stems and stem != "classes"
+            path
+            for f in folders
+            for stem, path in self._texts[str(f)].items()
+            if (f, stem) not in stems and stem != "classes"
         )
         problems.note("has no image, so it is left out", orphans)
         return builder.finish()
+
+    def _rows(self, path: Path, size: tuple[int, int], folder: str) -> np.ndarray:
+        names = self._own_names.get(folder)
+        labels = match_classes(names or (), self.class_names)
+        if not names or not labels:  # a data.yaml that shares no name with the folder's list has renamed its classes
+            return read_rows(path, size, len(self.class_names), keypoints=self.keypoints)
+        rows = read_rows(path, size, len(names), keypoints=self.keypoints)
+        for label in set(rows[:, 4].astype(int).tolist()) - labels.keys():
+            raise InputError(
+                f"{path}: its folder's classes.txt calls class {label} {names[label]}, which data.yaml lacks."
+            )
+        rows[:, 4] = [labels[label] for label in rows[:, 4].astype(int).tolist()]
+        return rows
 
 
 def _texts(images: Path) -> dict[str, Path]:
     """The label files for a folder of images: under `labels` in place of the last `images`, or else beside them."""
     around = re.fullmatch(r"(.*)[/\\]images((?:[/\\].*)?)", str(images), re.IGNORECASE)
-    siblings = [path for path in Path(around[1] or os.sep).iterdir() if path.name.lower() == "labels"] if around else []
+    siblings = (
+        [path for path in Path(around[1] or os.sep).iterdir() if path.name.lower() == "labels"]
+        if around and os.path.isdir(around[1] or os.sep)
+        else []
+    )
     folder = Path(f"{siblings[0]}{around[2]}") if around and siblings else images
     return files_by_stem(folder, (".txt",)) if folder.is_dir() else {}
 
 
 def _describe(given: Path) -> tuple[Path, dict[str, Any]]:
-    """The file that names the classes, and its content as a `data.yaml` would have it."""
-    suffixes = (".yaml", ".yml", "classes.txt", ".names")
+    """The file that describes the dataset, and its content as a `data.yaml` with `names` would have it."""
+    suffixes = (*_YAML, "classes.txt", ".names", ".labels")
     paths = [given] if given.is_file() else [Path(path) for path in walk_files(given, suffixes)]
-    for path in sorted(paths, key=lambda p: (p.suffix.lower() not in suffixes, len(p.parts), p.stem.lower() != "data")):
-        if path.suffix.lower() not in (".yaml", ".yml"):
-            return path, {"names": [line for line in read_text(path).splitlines() if line.strip()]}
-        try:
-            # Every value is text, so a class called "no" or "007" keeps its name.
-            content = yaml.load(read_text(path), yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            where = f"{path}, line {mark.line + 1}" if mark else path
-            raise InputError(f"{where}: is not valid YAML: {getattr(error, 'problem', error)}.") from error
-        if isinstance(content, dict) and "names" in content:
-            return path, content
+    paths.sort(
+        key=lambda p: (
+            p.suffix.lower() not in _YAML,
+            len(p.parts),
+            p.stem.lower() != "data",
+            "train" not in str(p.parent),
+        )
+    )
+    lists = (path for path in paths if path.suffix.lower() not in _YAML)
+    for path in paths:
+        if path.suffix.lower() not in _YAML:
+            return path, {"names": _listed_names(path)}
+        # Every value is text, so a class called "no" or "007" keeps its name.
+        if isinstance(content := read_yaml(path, yaml.BaseLoader), dict) and content.keys() & {"names", "nc"}:
+            if "names" not in content and re.fullmatch(r"\d{1,5}", str(content["nc"])):
+                numbered = [f"class_{at}" for at in range(int(content["nc"]))]
+                content["names"] = next(map(_listed_names, lists), numbered)
+            return path, {"names": None} | content
     raise InputError(f"data.root={given} does not name its classes. {_LAYOUT}")
+
+
+def _listed_names(path: Path) -> list[str]:
+    return [class_name(line) for line in read_text(path).splitlines() if line.strip()]
 
 
 def _class_names(path: Path, names: Any) -> tuple[str, ...]:
@@ -128,24 +158,37 @@ def _class_names(path: Path, names: Any) -> tuple[str, ...]:
     return class_names
 
 
-def _listed(entries: Any) -> list[str]:
-    return [str(entry) for entry in (entries if isinstance(entries, list) else [entries])]
+def _listed(description: Path, entries: Any) -> list[str]:
+    listed = entries if isinstance(entries, list) else [entries]
+    if not all(isinstance(entry, str) for entry in listed):
+        raise InputError(f"{description}: a split must be a path, or a list of paths.")
+    return listed
 
 
-def _images(description: Path, base: str | None, entry: str, split: str) -> list[str]:
+def _images(path: Path, description: dict[str, Any], entry: str, split: str) -> list[str]:
     """The images of an entry, which is a folder or a text file that lists them.
 
-    Exports keep paths from the machine that made them, so the longest ending that exists beside the description counts.
+    Exports keep paths from the machine that made them. So if the entry is not under `path:`, taken from the
+    description's folder or the working one, its longest ending that exists beside the description counts.
     """
-    parts, here = Path(entry.replace("\\", "/")).parts, description.parent
+    parts, here, base = Path(entry.replace("\\", "/")).parts, path.parent, str(description.get("path") or ".")
     inside = [here.joinpath(*parts[at:]) for at in range(len(parts)) if ".." not in parts[at:]]
-    options = [here / base / entry] if base else []
-    found = next((path for path in (*inside[:1], *options, here / entry, *inside[1:-1]) if path.exists()), None)
-    if found is None and split == "train":
-        raise InputError(f"{description}: the train images are not at {entry}.")
-    if found is None and split == "val":
-        log.warning("%s: the val images are not at %s.", description, entry)
+    stated = [folder / os.path.expanduser(base) / entry for folder in (here, Path.cwd()) if Path(base).parts]
+    found = next((place for place in (*stated, *inside[:1], here / entry, *inside[1:-1]) if place.exists()), None)
+    if found is None and split != "test":
+        hint = " Correct that line, or delete it to hold images out of train." * (split == "val")
+        raise InputError(f"{path}: the {split} images are not at {entry}.{hint}")
     if found is None or found.is_dir():
         return walk_files(os.path.abspath(found), IMAGE_SUFFIXES) if found else []
-    lines = (line.strip() for line in read_text(found).splitlines())
-    return [os.path.abspath(found.parent / line) for line in lines if line]
+    lines = [line.strip().replace("\\", "/") for line in read_text(found).splitlines() if line.strip()]
+    listed = [os.path.abspath(found.parent / line) for line in lines]
+    if any(map(os.path.exists, listed)):
+        return listed
+    located = locate(
+        lines, walk_files(os.path.abspath(here if here in found.parents else found.parent), IMAGE_SUFFIXES)
+    )
+    is_any_found = any(located)
+    for line, files in zip(lines, located, strict=True):
+        if len(files) > 1 or not is_any_found:
+            raise InputError(f"{found}: {line} {f'could be {files[0]} or {files[1]}' if files else 'does not exist'}.")
+    return [files[0] if files else missing for files, missing in zip(located, listed, strict=True)]

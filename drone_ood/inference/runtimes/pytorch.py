@@ -3,21 +3,21 @@
 import copy
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from drone_ood.data.images import Resize
 from drone_ood.devices import allows_half, choose_device, make_current
 from drone_ood.inference.fusion import fuse_detector
 from drone_ood.inference.graphs import GraphCache
 from drone_ood.inference.placement import LevelMasks, place
-from drone_ood.inference.predictor import Prediction, Predictor
+from drone_ood.inference.predictor import TAIL_SCORE, Prediction, Predictor
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.necks.folded_fpn import FoldedFPN
 from drone_ood.models.necks.fpn import FPN
 from drone_ood.settings import DataConfig, TrainerConfig
 from drone_ood.sparse import backend
 from drone_ood.sparse.conv import break_even
-from drone_ood.structures import Batch, Detections
+from drone_ood.structures import SHOWN_SCORE, Batch, Detections
 
 
 @torch.no_grad()
@@ -66,15 +66,32 @@ class TorchPredictor(Predictor):
         width, height = batch.images.shape[:1:-1] if self.tile is None else batch.sizes[image].int().tolist()
         return list(place(found.masks, (width, height), self.model.strides, self.tile))
 
-    @torch.no_grad()
-    def run(self, batch: Batch) -> list[Prediction]:
-        head = self.model.head
+    def _detect(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """The model's outputs have a fixed size, so it runs again with a larger one if an image has filled it."""
+        model = self.model
         make_current(self.device)
         with torch.autocast(self.device.type, enabled=False):
             if self.graphs:
-                rows, masks = self.graphs(batch.images, batch.sizes, variant=head.crowded)
+                variant = model.head.crowded, model.candidates, model.max_detections
+                rows, masks, cutoffs = self.graphs(batch.images, batch.sizes, variant=variant)
             else:
-                rows, masks = self.model(batch.images.to(self.device), batch.sizes.to(self.device))
+                rows, masks, cutoffs = model(batch.images.to(self.device), batch.sizes.to(self.device))
+        floor = max(model.min_score, TAIL_SCORE)
+        reached = [key for key, cutoff in zip(model.caps, cutoffs.amax(0).tolist(), strict=True) if cutoff > floor]
+        if (raised := [key for key in reached if not model.caps[key]]) and not self.under_protocol:
+            for key in raised:
+                setattr(model, key, 4 * getattr(model, key))
+            return self._detect(batch)
+        if (proposals := getattr(model, "proposals", 0)) and (rows[..., 4] > SHOWN_SCORE).sum(1).max() > proposals / 2:
+            reached.append("proposals")
+        for key in reached:
+            self.warn_of_cap(f"detector.{key}={getattr(model, key)}")
+        return rows, masks
+
+    @torch.no_grad()
+    def run(self, batch: Batch) -> list[Prediction]:
+        head = self.model.head
+        rows, masks = self._detect(batch)
         rows, masks = rows.cpu(), None if masks is None else masks.cpu()
         boxes, counts = rows[..., :4] * batch.scales.cpu().repeat(1, 2)[:, None], rows[..., 4].count_nonzero(1).tolist()
         found = [

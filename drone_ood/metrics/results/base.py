@@ -4,7 +4,6 @@ import logging
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,14 +11,12 @@ import numpy as np
 import torch
 
 from drone_ood.errors import InputError
-from drone_ood.files import replacing, walk_files
+from drone_ood.files import opened_zip, replacing, walk_files
 from drone_ood.structures import Detections, Record
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_LARGEST_ARCHIVE = 2**31
 
 
 def as_detections(rows: Any) -> Detections:
@@ -51,12 +48,10 @@ class ResultFormat:
 
     def write(self, folder: Path, found: Mapping[int, Detections]) -> None:
         """Write the files in `folder`, and in a zip archive beside it, which is what scoring servers take."""
-        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder.with_suffix(".zip")) as earlier:
-            for path in map(Path, walk_files(folder, (self.suffix,))):  # an earlier split's files must not mix in
-                if path.relative_to(folder).as_posix() in earlier.NameToInfo:
-                    path.unlink()
         with replacing(folder.with_suffix(".zip")) as path, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
             for name, text in self.texts(found):
+                if not (folder / name).resolve().is_relative_to(folder.resolve()):
+                    raise InputError(f"The image name {name} leads out of {folder}.")
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_text(text, encoding="utf-8")
                 archive.writestr(name, text, compresslevel=1)
@@ -78,13 +73,9 @@ class ResultFormat:
     def _read_archive(self, path: Path) -> dict[int, Detections]:
         with tempfile.TemporaryDirectory() as folder:
             try:
-                with zipfile.ZipFile(path) as archive:
-                    if sum(member.file_size for member in archive.infolist()) > _LARGEST_ARCHIVE:
-                        raise InputError(f"predictions={path} unpacks to more than the limit of 2 GiB.")
+                with opened_zip(path) as archive:
                     archive.extractall(folder)
                 return self.read(Path(folder))
-            except zipfile.BadZipFile as error:
-                raise InputError(f"predictions={path} is not a whole zip archive.") from error
             except InputError as error:
                 raise InputError(str(error).replace(folder, str(path))) from error
 

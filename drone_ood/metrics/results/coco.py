@@ -18,8 +18,6 @@ class _Result(Struct, gc=False):
     category_id: int
     bbox: tuple[float, float, float, float]
     score: float
-    file_name: str | None = None
-    category: str | None = None
 
 
 class CocoResults(ResultFormat):
@@ -41,10 +39,6 @@ class CocoResults(ResultFormat):
         positions = {record.key or record.name: position for position, record in enumerate(self.records)}
         rows = defaultdict(list)
         for at, result in enumerate(read_json(path, list[_Result])):
-            if result.file_name is not None and result.category is not None:
-                raise InputError(
-                    f"{path} is predict's output, whose ids are not a dataset's. Score with eval ckpt= instead."
-                )
             x, y, width, height = result.bbox
             if result.category_id not in labels:
                 raise InputError(f"{path}: result {at} has the unknown category_id {result.category_id}.")

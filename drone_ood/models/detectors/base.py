@@ -13,7 +13,7 @@ from drone_ood.models.backbones.features import Backbone
 from drone_ood.models.detectors.anchors import Anchors
 from drone_ood.models.detectors.nms import suppress
 from drone_ood.models.heads.base import Branch, Head, HeadOutput
-from drone_ood.settings import Count, Ratio
+from drone_ood.settings import Cap, Ratio
 from drone_ood.sparse.layout import Layout
 from drone_ood.structures import SIZE_MULTIPLE, Targets
 
@@ -72,12 +72,14 @@ class DetectorOutput(NamedTuple):
     """`[batch, max_detections, 6]`: box, score and label, best first. Unused rows are zero."""
     masks: Tensor | None
     """`[branches, batch, positions]`. None for a dense head."""
+    cutoffs: Tensor
+    """`[batch, 2]`: the scores of the last candidate and the last detection, or 0 where there is room left."""
 
 
 class Detector(nn.Module):
     """A backbone, a neck and a head, whose levels have the given `strides`.
 
-    The best `candidates` box and class pairs of an image enter NMS.
+    The best `candidates` box and class pairs of an image enter NMS, and `max_detections` leave it.
     """
 
     stride_table: Tensor
@@ -97,14 +99,16 @@ class Detector(nn.Module):
         *,
         min_score: Ratio = 0.05,
         nms_iou: Ratio = 0.6,
-        candidates: Count = 3000,
-        max_detections: Count = 500,
+        candidates: Cap | None = None,
+        max_detections: Cap | None = None,
     ) -> None:
         super().__init__()
         self.backbone, self.neck, self.head, self.assigner = backbone, neck, head, assigner
         self.strides, self.num_classes = tuple(strides), num_classes
         self.min_score, self.nms_iou = min_score, nms_iou
-        self.candidates, self.max_detections = candidates, max_detections
+        self.candidates, self.max_detections = candidates or 3000, max_detections or 500
+        self.caps = {"candidates": candidates is not None, "max_detections": max_detections is not None}
+        """Which of the two a user has set. A predictor raises the others when an image needs it."""
         self.anchors = Anchors([8.0], aspects=[1.0])
         self.register_buffer("stride_table", torch.tensor(strides, dtype=torch.float32), persistent=False)
 
@@ -163,7 +167,9 @@ class Detector(nn.Module):
         """Detect objects. Boxes are clipped to the `[batch, 2]` sizes that the images had before padding."""
         levels = self.pyramid(images)
         output = self.head(levels)
-        return DetectorOutput(self.select(self.decode(output, levels, sizes)), output.masks)
+        rows = self.select(candidates := self.decode(output, levels, sizes))
+        cutoffs = candidates[:, self.candidates - 1 :, 4].sum(1), rows[:, -1, 4]
+        return DetectorOutput(rows, output.masks, torch.stack(cutoffs, 1))
 
     def select(self, candidates: Tensor) -> Tensor:
         """Apply the score threshold and per-class NMS to `decode`'s candidates."""

@@ -1,8 +1,8 @@
 """Per-class non-maximum suppression for a batch, with a result of fixed shape."""
 
 from torch import Tensor
-from torchvision.ops import batched_nms
 
+from drone_ood.boxes import nms
 from drone_ood.sparse import backend
 
 
@@ -19,6 +19,6 @@ def suppress(candidates: Tensor, min_score: float, iou: float, limit: int) -> Te
         return kept
     for rows, out in zip(candidates, kept, strict=True):
         rows = rows[(rows[:, 4] > min_score) & (rows[:, 2:4] > rows[:, :2]).all(1)]
-        order = batched_nms(rows[:, :4], rows[:, 4], rows[:, 5], iou)[:limit]
+        order = nms(rows[:, :4], rows[:, 4], rows[:, 5], iou)[:limit]
         out[: len(order)] = rows[order]
     return kept

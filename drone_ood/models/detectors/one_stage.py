@@ -61,8 +61,15 @@ class OneStage(Detector):
         return output._replace(head=output.head._replace(outputs=[changed.view_as(first), *others]))
 
     def decode(self, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor) -> Tensor:
-        logits, raw = computed_only(output.outputs[0], output.masks).flatten(1), self.by_prior(output)[1]
+        logits = computed_only(output.outputs[0], output.masks).flatten(1)
         best, index = logits.topk(torch.sym_min(self.candidates, logits.shape[1]))
+        return self.decode_at(best, index, output, levels, sizes)
+
+    def decode_at(
+        self, best: Tensor, index: Tensor, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor
+    ) -> Tensor:
+        """Candidates for `[batch, n]` indices of prior and class pairs, whose logits are `best`."""
+        raw = self.by_prior(output)[1]
         priors = index // self.num_classes
         chosen = raw.gather(1, priors[..., None].expand(-1, -1, raw.shape[2])).float()
         boxes = self.boxes(chosen, priors, Layout.of(levels))

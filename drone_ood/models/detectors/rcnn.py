@@ -21,7 +21,7 @@ from drone_ood.models.detectors.base import (
 from drone_ood.models.detectors.nms import suppress
 from drone_ood.models.detectors.roi import RoIStage, StageConfig, StageOutput, choose_regions, pool, sample
 from drone_ood.models.heads.base import Branch, HeadOutput
-from drone_ood.settings import Count, NonNegative
+from drone_ood.settings import Cap, NonNegative
 from drone_ood.sparse.layout import Layout
 from drone_ood.structures import SIZE_MULTIPLE, Targets
 
@@ -43,7 +43,7 @@ class FasterRCNN(Detector):
         self,
         *parts: Any,
         anchor_side: AnchorSide = 8.0,
-        proposals: Count = 1000,
+        proposals: Cap = 1000,
         regions: Annotated[int, Meta(ge=4)] = 512,
         hidden: Annotated[int, Meta(ge=1, le=8192)] = 1024,
         box_beta: NonNegative = 0.0,

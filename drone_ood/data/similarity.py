@@ -1,0 +1,174 @@
+"""Which images share content: copies, flipped or re-encoded, and neighbouring frames and overlapping slices.
+
+Hashes propose pairs, and pixels confirm them. Each image is compared with a fixed number of others, so the time grows
+about linearly.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from drone_ood.data.images import read_image
+from drone_ood.errors import InputError
+from drone_ood.structures import Record
+
+_THUMBNAIL, _WORKING_SIDE, _CELL = 32, 512, 24
+_KEYPOINT_GRID, _KEYPOINTS_A_CELL = 8, 4
+_MIN_MATCHES, _CANDIDATES_AN_IMAGE = 4, 8
+_MIN_AGREEING_CELLS = 12
+
+
+class _Features(NamedTuple):
+    thumbnail: np.ndarray
+    points: np.ndarray
+    """`[n, 2]` keypoints."""
+    words: np.ndarray
+    """`[n, 8]`: each keypoint's ORB descriptor, as 32-bit words."""
+
+
+def _reduced(record: Record) -> np.ndarray:
+    pixels = (
+        read_image(record.image, record.decoding, _WORKING_SIDE) if isinstance(record.image, Path) else record.image
+    )
+    scale = min(_WORKING_SIDE / max(pixels.shape[:2]), 1)
+    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+
+
+def _features(record: Record, local: bool) -> _Features:
+    none = np.zeros((0, 2), np.float32), np.zeros((0, 8), np.uint32)
+    try:
+        pixels = _reduced(record)
+    except InputError:  # it is reported where it is used
+        return _Features(np.zeros((_THUMBNAIL, _THUMBNAIL, 3), np.uint8), *none)
+    thumbnail = cv2.resize(pixels, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
+    if not local or min(pixels.shape[:2]) < 2 * _CELL:
+        return _Features(thumbnail, *none)
+    orb, grey = cv2.ORB.create(3000, nlevels=1, edgeThreshold=12, patchSize=21, fastThreshold=7), _grey(pixels)
+    keypoints = sorted(orb.detect(grey), key=lambda keypoint: -keypoint.response)
+    if not keypoints:
+        return _Features(thumbnail, *none)
+    # The best few of each cell, so that an overlap at the edge has some too.
+    cells = (np.array(cv2.KeyPoint.convert(keypoints)) * _KEYPOINT_GRID // grey.shape[::-1]) @ [1, _KEYPOINT_GRID]
+    order = cells.argsort(kind="stable")
+    ranks = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
+    kept, descriptors = orb.compute(grey, [keypoints[at] for at in order[ranks < _KEYPOINTS_A_CELL]])
+    return _Features(thumbnail, np.array(cv2.KeyPoint.convert(kept)), descriptors.view(np.uint32))
+
+
+def _grey(pixels: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+
+
+def _standardised(thumbnail: np.ndarray) -> np.ndarray:
+    centred = thumbnail - thumbnail.mean((0, 1), dtype=np.float32)
+    return centred / max(float(centred.std()), 1e-3)
+
+
+def _signature(thumbnail: np.ndarray) -> np.ndarray:
+    """The magnitudes of the lowest frequencies, which flips and quarter turns leave alone."""
+    spectra = np.abs([cv2.dct(np.ascontiguousarray(band))[:6, :6] for band in _standardised(thumbnail).T])
+    vector = (spectra + spectra.transpose(0, 2, 1)).ravel()
+    return vector / max(float(np.linalg.norm(vector)), 1e-3)
+
+
+def _neighbours_in_order(keys: np.ndarray, reach: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    order = keys.argsort(kind="stable")
+    return ((order[:-step], order[step:]) for step in range(1, reach + 1))
+
+
+class Similarity:
+    """The pairs among `records` that may share content. Without `overlaps`, only copies are looked for."""
+
+    def __init__(self, records: Sequence[Record], overlaps: bool = True) -> None:
+        with ThreadPoolExecutor() as pool:
+            self._features = list(pool.map(lambda at: _features(records[at], overlaps), range(len(records))))
+        self._detail = lru_cache(256)(lambda at: _detail(_grey(_reduced(records[at]))))
+        self.pairs = dict.fromkeys(self._alike(), np.zeros((0, 2, 2))) | dict(self._matched())
+        """Candidate pairs of positions, each with its `[n, 2, 2]` matching points."""
+
+    def _alike(self) -> list[tuple[int, int]]:
+        signatures, pairs = np.array([_signature(each.thumbnail) for each in self._features], np.float32), []
+        centred = signatures - signatures.mean(0)
+        for planes in np.random.default_rng(0).normal(size=(10, signatures.shape[1], 48)).astype(np.float32):
+            for first, second in _neighbours_in_order((centred @ planes > 0) @ (1 << np.arange(48)), 3):
+                close = (signatures[first] * signatures[second]).sum(1) > 0.98
+                pairs.append(np.sort(np.column_stack([first, second])[close]))
+        return [(first, second) for first, second in np.unique(np.vstack(pairs), axis=0).tolist()]
+
+    def _matched(self) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
+        points = np.vstack([each.points for each in self._features])
+        images = np.repeat(
+            np.arange(count := len(self._features), dtype=np.int64), [len(e.points) for e in self._features]
+        )
+        matches = np.zeros(0, np.int64)
+        for at in range(8):
+            words = np.concatenate([each.words[:, at] for each in self._features])
+            for first, second in _neighbours_in_order(words, 3):
+                same = (words[first] == words[second]) & (images[first] != images[second])
+                matches = np.union1d(matches, first[same] * len(points) + second[same])
+        ends = np.column_stack(np.divmod(matches, max(len(points), 1)))
+        ends = ends[(keys := images[ends] @ [count, 1]).argsort(kind="stable")]
+        pairs, starts, votes = np.unique(np.sort(keys), return_index=True, return_counts=True)
+        tried = np.zeros(count, int)
+        for at in (-votes).argsort(kind="stable")[: int((votes >= _MIN_MATCHES).sum())]:
+            if tried[pair := list(divmod(int(pairs[at]), count))].min() < _CANDIDATES_AN_IMAGE:
+                tried[pair] += 1
+                yield (pair[0], pair[1]), points[ends[starts[at] : starts[at] + votes[at]]]
+
+    def are_copies(self, first: int, second: int) -> bool:
+        """Whether two images show the same picture, in any flip or quarter turn."""
+        one, other = (_standardised(self._features[at].thumbnail) for at in (first, second))
+        turns = (np.rot90(side, turn) for side in (other, other[::-1]) for turn in range(4))
+        return any((one * turned).mean() > 0.97 and np.abs(one - turned).max() < 1.5 for turned in turns)
+
+    def share_content(self, first: int, second: int) -> bool:
+        """Whether one of the `pairs` are copies, or agree in most of their detail where matching points align them."""
+        if self.are_copies(first, second):
+            return True
+        if len(matches := self.pairs[first, second]) < _MIN_MATCHES:
+            return False
+        motion, inliers = cv2.estimateAffinePartial2D(matches[:, 1].copy(), matches[:, 0].copy(), maxIters=200)
+        if motion is None or inliers.sum() < _MIN_MATCHES or not 0.5 < np.linalg.det(motion[:, :2]) < 2:
+            return False
+        one = self._detail(first)
+        other = cv2.warpAffine(self._detail(second), motion, one.shape[::-1], borderValue=(np.nan,))
+        rows, columns = (side // _CELL for side in one.shape)
+        power, other_power, product = (
+            x[: rows * _CELL, : columns * _CELL].reshape(rows, _CELL, columns, _CELL).mean((1, 3))
+            for x in (one * one, other * other, one * other)
+        )
+        textured = np.maximum(power, other_power) > 0.25
+        agreeing = int((textured & (product > 0.6 * np.sqrt(power * other_power))).sum())
+        # A watermark agrees, but the picture around it does not. Parallax leaves some of a true overlap unaligned.
+        return agreeing >= max(_MIN_AGREEING_CELLS, 0.25 * textured.sum())
+
+    def groups(self) -> np.ndarray:
+        """A number for each image, which it shares with all that a chain of shared content leads to."""
+        from scipy.cluster.hierarchy import DisjointSet
+
+        sets = DisjointSet(range(len(self._features)))
+        for pair in self.pairs:
+            if not sets.connected(*pair) and self.share_content(*pair):
+                sets.merge(*pair)
+        return np.array([sets[at] for at in range(len(self._features))])
+
+    def crossing(self, side: np.ndarray) -> list[tuple[int, int]]:
+        """The `pairs` with one image where the mask `side` is true and one outside it."""
+        return [pair for pair in self.pairs if side[pair[0]] != side[pair[1]]]
+
+
+def _detail(grey: np.ndarray) -> np.ndarray:
+    values = grey.astype(np.float32)
+    return cv2.GaussianBlur(values, (0, 0), 1) - cv2.GaussianBlur(values, (0, 0), 4)
+
+
+def same_labels(first: Record, second: Record) -> bool:
+    """Whether two images have their boxes at the same distances from their centres, as a flipped copy does."""
+    radii = [np.sort(np.hypot(*((r.boxes[:, :2] + r.boxes[:, 2:]) / 2 / r.size - 0.5).T)) for r in (first, second)]
+    return len(radii[0]) == len(radii[1]) and bool(np.allclose(radii[0], radii[1], atol=0.02))

@@ -1,0 +1,92 @@
+"""Decoding video with PyAV: whatever FFmpeg reads, upright and with its own timestamps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from drone_ood.data.images import LARGEST_IMAGE, to_rgb
+from drone_ood.errors import InputError
+from drone_ood.settings import Decoding
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+_NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf", "image2", "concat", "hls", "dash")
+"""FFmpeg's formats that render text, or that are lists of other files."""
+
+
+class Timing(NamedTuple):
+    """A frame's place in its video."""
+
+    number: int
+    seconds: Fraction
+    rate: Fraction
+    """The video's usual frames a second."""
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Any]:
+    import av
+
+    try:
+        # Given a file object and no protocols, FFmpeg can open nothing that the file names.
+        with (
+            open(path, "rb") as file,
+            av.open(_Nameless(file), "r", options={"protocol_whitelist": "none"}) as container,
+        ):
+            streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
+            if not streams or container.format.name in _NOT_VIDEO or streams[0].codec_context is None:
+                raise InputError(f"{path}: the video cannot be read: it has no pictures that can be decoded.")
+            if streams[0].width * streams[0].height > LARGEST_IMAGE:
+                raise InputError(f"{path}: the video is past the limit of {LARGEST_IMAGE // 10**6} megapixels.")
+            yield streams[0]
+    except (av.FFmpegError, OSError) as error:
+        raise InputError(f"{path}: the video cannot be read: {error.strerror}.") from error
+
+
+class _Nameless:
+    """A file without its name, which need not be valid text. FFmpeg then goes by the content alone."""
+
+    def __init__(self, file: Any) -> None:
+        self.read, self.seek, self.tell = file.read, file.seek, file.tell
+
+
+def frame_count(path: str) -> int:
+    """About how many frames a video has. It is 0 for a file that is none."""
+    try:
+        with _opened(path) as stream:
+            seconds = (stream.container.duration or 0) / 1e6
+            return max(1, round(seconds * (stream.guessed_rate or 0)) or stream.frames)
+    except InputError:
+        return 0
+
+
+def read_video(path: str) -> Iterator[tuple[Timing, "VideoFrame"]]:
+    """Every frame that a player shows. Damage raises `InputError` after the frames before it."""
+    with _opened(path) as stream:
+        rate, number, seconds = stream.guessed_rate or stream.average_rate or Fraction(25), -1, Fraction(0)
+        stream.thread_type, first = "AUTO", None
+        for number, frame in enumerate(stream.container.decode(stream)):
+            stamp = None if frame.pts is None else frame.pts * frame.time_base
+            first = stamp if first is None else first
+            # A raw stream has no timestamps, and a spliced one may go back in time.
+            is_stamped = stamp is not None and (stamp - first > seconds or not number)
+            seconds = stamp - first if is_stamped else seconds + (1 / rate if number else 0)
+            yield Timing(number, seconds, rate), frame
+        length = max(
+            (stream.duration or 0) * (stream.time_base or 0),
+            stream.frames / rate * (stream.container.format.name == "avi"),
+        )
+        if number < 0 or (seconds < 0.95 * length - 3 / rate and number + 1 < stream.frames):
+            cause = f"it ends after {float(seconds):.1f} of {float(length):.1f} seconds" if number >= 0 else "no frames"
+            raise InputError(f"{path}: the video cannot be read: {cause}.")
+
+
+def frame_pixels(frame: "VideoFrame", decoding: Decoding, path: str) -> np.ndarray:
+    """A frame's RGB bytes, turned as a player shows them. Deep grey frames are a sensor's counts."""
+    bands = frame.format.components
+    pixels = frame.to_ndarray(format="gray16le" if len(bands) == 1 and bands[0].bits > 8 else "rgb24")
+    return to_rgb(np.rot90(pixels, round(frame.rotation / 90)), decoding, path)
