@@ -8,7 +8,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do; it spe
 
 import torch
 
-from benchmarks import datasets, deployment, inference, loading, scaling, training
+from benchmarks import datasets, deployment, growth, inference, loading, scaling, training
 from drone_ood.files import write_json
 from drone_ood.reporting.tables import print_table
 
@@ -23,6 +23,7 @@ COMPARISONS = {
     "scaling": scaling.scaling,
     "loader": loading.loader,
     "datasets": datasets.datasets,
+    "growth": growth.growth,
 }
 
 

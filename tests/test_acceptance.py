@@ -1,6 +1,7 @@
 """Long checks of accuracy, packaging, memory and kills. `make acceptance` runs them."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -49,6 +50,17 @@ def test_the_installed_command_trains_anywhere(tmp_path, source):
     subprocess.run([tmp_path / "site/bin/drone-ood", "train", "run_dir=run"], cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / "site/drone_ood/conf/train.yaml").is_file()
     assert_demo_is_learnt(tmp_path / "run")
+
+
+def test_the_oldest_releases_that_we_allow_work(tmp_path):
+    floors = re.findall(r'^    "([\w-]+)>=([\d.]+)', (PROJECT / "pyproject.toml").read_text(), re.MULTILINE)
+    oldest = [f"{name}=={floor}" for name, floor in floors if name not in ("torch", "torchvision")]
+    pip = [sys.executable, "-m", "pip", "--quiet", "install", "--no-deps", "--only-binary", ":all:"]
+    subprocess.run([*pip, "--target", tmp_path, *oldest], check=True)
+    tests = [f"tests/test_{name}.py" for name in ("media", "holdout", "metrics", "strangers", "stored", "recipe")]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], cwd=PROJECT, env=environment, check=True)
+    assert len(oldest) > 10
 
 
 @pytest.mark.parametrize("head", ["dense", "ceasc"])

@@ -133,7 +133,7 @@ def test_external_data_is_refused(exported, tmp_path, monkeypatch):
 
 
 def test_a_crowd_is_not_capped_in_either_runtime(trained, tmp_path, capsys):
-    crowd, settings = np.tile(scene((320, 256), 4), (9, 9, 1)), ({"ckpt": trained}, "data.image_size=2880")
+    crowd, settings = np.tile(scene((320, 256), 4), (11, 10, 1)), ({"ckpt": trained}, "data.image_size=3200")
     one, exported = (
         len(drone_ood.load(trained)(scene((320, 256), 4)).names),
         drone_ood.export(*settings, f"run_dir={tmp_path}"),
@@ -142,7 +142,7 @@ def test_a_crowd_is_not_capped_in_either_runtime(trained, tmp_path, capsys):
     counts = [drone_ood.predict(*model, source).metrics["detections"] for model in (settings, [{"ckpt": exported}])]
     assert (
         counts[0] > 600
-        and counts == pytest.approx([81 * one] * 2, rel=0.15)
+        and counts == pytest.approx([110 * one] * 2, rel=0.15)
         and "has reached" not in capsys.readouterr().out
     )
     assert drone_ood.predict(*settings, source, "detector.max_detections=100").metrics["detections"] <= 100

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 import drone_ood
 from drone_ood.data.readers.demo import draw_scene
@@ -42,6 +43,8 @@ TWINS = {
     "shrunk and re-encoded": lambda x: cv2.imdecode(
         cv2.imencode(".jpg", cv2.resize(x[:400, :400], (250, 250)), [1, 50])[1], 1
     ),
+    "flipped and cropped": lambda x: cv2.resize(x[20:380, 379:19:-1], (400, 400)),
+    "zoomed": lambda x: cv2.resize(x[40:360, 40:360], (400, 400)),
     "next frame": lambda x: turned(x[25:, 60:], 4),
     "slice with a fifth in common": lambda x: x[:400, 320:720],
 }
@@ -171,3 +174,22 @@ def test_training_against_test_still_keeps_a_val_apart(tmp_path):
 )
 def test_a_site_is_not_a_split(tmp_path, folders, splits):
     assert splits_of(*write_scenes(tmp_path, [f"{folder}/a" for folder in folders])).source.splits == splits
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_a_copy_with_other_labels_and_tags_is_left_out_of_training(tmp_path, split):
+    data = write_scenes(tmp_path, ["train/a", "train/b", "val/x", "test/y"])
+    (tags := PngInfo()).add_text("GPS", "51.5 N")
+    Image.open(tmp_path / "images/train/a.png").save(tmp_path / f"images/{split}/copy.png", pnginfo=tags)
+    assert [record.name for record in splits_of(*data).for_training[0]] == ["b"]
+
+
+def test_the_stored_split_survives_geotagging_and_binds_no_new_folder(tmp_path):
+    data = write_frames(tmp_path / "old", {name: ground(seed, (200, 200)) for seed, name in enumerate("abcdefg")})
+    stored, held = (first := splits_of(*data)).to_store(), first.scored[0].image
+    for path in (tmp_path / "old/images").iterdir():
+        path.write_bytes(b"\xff\xd8\xff\xfe\0\x08tagged" + path.read_bytes()[2:])
+    assert [record.image for record in splits_of(*data, stored=stored, scoring_only=True).scored] == [held]
+    new = write_frames(tmp_path / "new", {name: ground(seed, (200, 200)) for seed, name in enumerate("xyz", 50)})
+    shutil.copy(held, tmp_path / "new/images")
+    assert len(splits_of(*new, stored=stored, scoring_only=True).scored) == 4

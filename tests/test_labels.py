@@ -145,6 +145,7 @@ def voc(name="no", file="a.jpg", box=(60, 24, 100, 72), extra="", size=(160, 96)
     return f"<annotation><filename>{file}</filename>{sides}\n{found}</annotation>"
 
 
+SPLITS, KINDS = ("train", "val"), (("images", "jpg", None), ("labels", "xml", voc(file="")))
 ROTATION = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
 
 
@@ -212,3 +213,50 @@ def test_a_bad_voc_file_is_named(tmp_path, text, cause):
 def test_dawn_is_read_as_it_is(unpack):
     index = splits_of("data=voc", f"data.root={unpack('dawn/dawn.tar.gz')}").own("train")
     assert (len(index), index.object_count()) == (1027, 7846)
+
+
+def test_each_voc_site_keeps_its_own_boxes(tmp_path):
+    sites = "avocado_north", "avocado_south", "flight1_images", "flight2_images"
+    files = {f"{site}/a.xml": voc(site) for site in sites} | {f"{site}/a.jpg": None for site in sites}
+    source = VocFolder(lay_out(tmp_path, files | {"flight1_images/b.xml": voc("avocado_north")}))
+    found = {r.image.parent.name: source.class_names[r.labels[0]] for r in source.read("train") if r.image.name}
+    assert found == {site: site for site in sites}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {f"{split}_{kind}/{split}.{suffix}": text for split in SPLITS for kind, suffix, text in KINDS},
+        {f"labels/{split}.xml": voc() for split in SPLITS} | {f"images/{s}/{s}.jpg": None for s in SPLITS},
+        {f"{kind}/{split}.{suffix}": text for split in SPLITS for kind, suffix, text in KINDS}
+        | {f"ImageSets/Main/{split}.txt": f"{split}.jpg" for split in SPLITS},
+    ],
+)
+def test_a_voc_val_is_found_wherever_it_is_stated(tmp_path, files):
+    source = VocFolder(lay_out(tmp_path, files))
+    assert [[record.image.stem for record in source.read(split)] for split in SPLITS] == [["train"], ["val"]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "files"),
+    [
+        ("coco", {"val.json": coco(["flightA/a.jpg"]), "images/flightC/a.jpg": None}),
+        ("coco", {"val.json": coco(["a.jpg"]), "train.json": coco(["a.jpg"]), "train/a.jpg": None}),
+        (
+            "yolo",
+            {"data.yaml": "names: [a]\nval: v.txt", "v.txt": "images/flightA/a.jpg", "images/flightC/a.jpg": None},
+        ),
+        ("yolo", {"data.yaml": "names: [a]\nval: night/images/val", "images/val/a.jpg": None}),
+    ],
+)
+def test_a_missing_folder_never_gets_its_namesakes(tmp_path, kind, files):
+    with pytest.raises(InputError, match=r"has no val images|does not exist|are not at"):
+        splits_of(f"data={kind}", f"data.root={lay_out(tmp_path, files)}").own("val")
+
+
+def test_accents_match_in_either_form_and_a_log_is_not_labels(tmp_path):
+    files = {"a.json": coco(["for\u00eat.jpg", "b.jpg"]), "fore\u0302t.jpg": None, "b.jpg": None}
+    source = CocoFolder(lay_out(tmp_path, files | {"runs/train/metrics.json": '{"loss": NaN}\n{"loss": 1}'}))
+    assert len(pairs(tmp_path, source)) == 2
+    files = {"a.xml": voc("v\u00e9lo"), "b.xml": voc("ve\u0301lo")}
+    assert VocFolder(lay_out(tmp_path / "voc", files)).class_names == ("v\u00e9lo",)

@@ -153,7 +153,7 @@ def test_typed_choices_over_a_checkpoint_are_applied_or_refused_by_name(base, tm
 def test_a_recipes_threshold_applies_to_a_model_of_that_recipe(tmp_path):
     model = "experiment=drone_fast", "backbone.pretrained=false", "data.crop=64"
     folder = drone_ood.train(*QUICK[:2], *QUICK[3:], *model, f"run_dir={tmp_path}").dir
-    assert resolved("eval", f"ckpt={folder}", "experiment=drone_robust").head.options["threshold"] == 0.25
+    assert resolved("eval", f"ckpt={folder}", "experiment=drone_robust").head.options["threshold"] == 0.15
 
 
 def test_init_keeps_its_network_under_a_size_and_carries_what_fits(base, tmp_path):

@@ -178,3 +178,28 @@ def test_a_folder_gives_every_video_and_counts_the_rest(trained, tmp_path, capsy
     run("predict", f"ckpt={trained}", f"source={tmp_path / 'in'}", f"run_dir={tmp_path / 'out'}")
     assert sorted(os.listdir(os.fsencode(tmp_path / "out/annotated"))) == [b"caf\xe9.jpg", b"vid\xe9o.dat.mp4"]
     assert "2 files are neither images nor videos" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("border", "tag"), [(0, None), (65535, None), (1, "1")])
+def test_a_border_without_data_takes_no_contrast(tmp_path, border, tag):
+    frame = thermal(np.random.default_rng(0), 7480, 120).astype("u2")
+    frame[:, :10] = border
+    tifffile.imwrite(tmp_path / "a.tif", frame, extratags=[(42113, "s", 0, tag)] if tag else [])
+    pixels = read_image(tmp_path / "a.tif")
+    assert np.median(pixels[40:54, 60:78]) - np.median(pixels[80:, 20:]) > 150
+
+
+@pytest.mark.parametrize("suffix", [".ppm", ".jp2"])
+def test_deep_colour_keeps_its_contrast(tmp_path, suffix):
+    cv2.imwrite(
+        str(tmp_path / f"a{suffix}"), np.dstack([thermal(np.random.default_rng(0), 7480, 120)] * 3).astype("u2")
+    )
+    pixels = read_image(tmp_path / f"a{suffix}")
+    assert np.median(pixels[40:54, 60:78]) - np.median(pixels[80:]) > 100
+
+
+def test_a_cut_matroska_file_is_reported(tmp_path):
+    path = write_video(tmp_path / "a.mkv", range(0, 2000, 40))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match=r"it ends after .* of 2\.0 seconds"):
+        list(read_video(str(path)))

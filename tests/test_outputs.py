@@ -182,3 +182,14 @@ def test_predicts_own_results_score_as_the_checkpoint_does(trained, tmp_path):
         for key, path in (("ckpt", trained), ("predictions", found.path))
     )
     assert want > 10 and got == pytest.approx(want, rel=0.2)
+
+
+def test_predict_neither_reads_earlier_results_nor_replaces_them_with_nothing(trained, tmp_path):
+    source = {"ckpt": trained, "source": write_image(tmp_path / "a.jpg").parent}
+    shutil.copy(tmp_path / "a.jpg", tmp_path / "a.THM")
+    for name in ("first", "second"):
+        drone_ood.predict(source, {"run_dir": tmp_path / name})
+        assert [path.name for path in (tmp_path / name / "annotated").iterdir()] == ["a.jpg"]
+    with pytest.raises(drone_ood.InputError, match="cannot be read"):
+        drone_ood.predict(source | {"source": write_text(tmp_path / "notes.txt", "x"), "run_dir": tmp_path / "first"})
+    assert (tmp_path / "first/annotated/a.jpg").exists()

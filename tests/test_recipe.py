@@ -149,7 +149,7 @@ def test_classes_are_carried_over_by_name(detector):
     assert detector == "faster_rcnn" or best[4].item() == pytest.approx(wanted[0, 4].item())
 
 
-def test_the_shipped_model_is_small_and_finds_real_objects_without_a_network(unpack, tmp_path, monkeypatch):
+def test_the_shipped_model_finds_real_objects_without_a_network(unpack, tmp_path, monkeypatch):
     photo = sorted(unpack("visdrone/val.tar").rglob("*.jpg"))[0]
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it opened a connection"))
     run("predict", f"source={photo}", f"run_dir={tmp_path}")
@@ -160,7 +160,12 @@ def test_the_shipped_model_is_small_and_finds_real_objects_without_a_network(unp
     assert len(result.names) == len(read_json(tmp_path / "predictions.json"))
     cars = torch.from_numpy(np.hstack([rows[:, :2], rows[:, :2] + rows[:, 2:4]])[rows[:, 5] == 4])
     assert (box_iou(cars, torch.from_numpy(result.boxes)).amax(1) > 0.5).float().mean() > 0.6
-    assert RunFolder.read_model("drone_fast").path.stat().st_size < 10e6
+
+
+def test_the_shipped_model_is_small_and_has_no_cap():
+    shipped = RunFolder.read_model("drone_fast")
+    detector = shipped.metadata.settings["detector"]
+    assert shipped.path.stat().st_size < 10e6 and detector["candidates"] is detector["max_detections"] is None
 
 
 def test_own_data_starts_from_the_shipped_model(tmp_path, capsys):

@@ -1,7 +1,7 @@
 # @package _global_
-# The fast recipe, whose backbone copes with the dark, under a mask that is slower to shut.
+# The fast recipe under a mask that is slower to shut on faint objects.
 defaults:
   - override /recipe: fast
 
 head:
-  threshold: 0.25
+  threshold: 0.15

@@ -33,9 +33,9 @@ def evaluate(*settings: Settings) -> Run:
     if folder.config.exists():
         raise InputError(f"run_dir={folder.dir} holds a training run, whose scores would be lost. Choose another.")
     outputs = [folder.metrics, folder.plots / "precision_recall.png"]
-    if artifact:
-        outputs += [folder.results, folder.results.with_suffix(".zip")]
-        outputs += [folder.plots / f"{name}.png" for name in ("predictions", "masks", "similarity")]
+    results = [folder.results, folder.results.with_suffix(".zip")]
+    if not any(map(Path(config.predictions or "").resolve().is_relative_to, map(Path.resolve, results))):
+        outputs += [*results, *(folder.plots / f"{name}.png" for name in ("predictions", "masks", "similarity"))]
     with folder.writing(outputs, [config.predictions, config.data.root]) as clear:
         stats: dict[int, MaskStats] = {}
         if artifact is None:

@@ -26,7 +26,9 @@ def predict(*settings: Settings) -> Run:
     if artifact is None or config.source is None:
         raise InputError("predict needs source=IMAGE, FOLDER, GLOB or VIDEO.")
     folder, errors, computed = RunFolder(config.run_dir), [], 0.0
-    stream = Stream(config.source, folder.annotated, config.data.decoding)
+    stream = Stream(config.source, folder.is_pictures, config.data.decoding)
+    if folder.predictions.exists():  # earlier results do not give way to nothing
+        stream.check()
     predictor = open_predictor(artifact, config, config.data, config.trainer)
 
     def prepare(frame: Frame) -> tuple[Frame, np.ndarray, Batch]:

@@ -93,6 +93,12 @@ class RunFolder:
         """Whether any training has been saved here."""
         return any(path for run in (self, self.search) for path in run.last.parent.glob("*.ckpt"))
 
+    def is_pictures(self, folder: Path) -> bool:
+        """Whether `folder` is where this run draws its pictures, or where any earlier one did."""
+        other = RunFolder(folder.parent)
+        is_recorded = other.manifest.exists() or other.holds_run()
+        return folder == self.annotated or (folder in (other.annotated, other.plots) and is_recorded)
+
     def refuse_used(self) -> None:
         """A new run never overwrites an old one, nor files of the user's that have the names of its own."""
         if self.holds_run() or (self.dir / "multirun.yaml").exists():

@@ -26,6 +26,8 @@ from drone_ood.training.ranks import is_first_rank
 
 log = logging.getLogger(__name__)
 
+_SEEING = ("tile", "bands", "contrast")
+
 C = TypeVar("C", bound=Config)
 
 Settings = Overrides | Request
@@ -70,7 +72,7 @@ def configure(request: Request) -> tuple[Any, Artifact | None]:
     stored = _checked(Config, artifact.metadata.settings, artifact.path)
     artifact = replace(artifact, metadata=structs.replace(artifact.metadata, settings=stored))
     # Fine-tuning also keeps how the model sees an image, if it was given that.
-    seeing = {"data": {key: stored["data"][key] for key in ("tile", "bands") if stored["data"][key]}}
+    seeing = {"data": {key: stored["data"][key] for key in _SEEING if stored["data"][key] not in (None, "auto")}}
     return request.resolve((seeing if seeing["data"] else {}) | {key: stored[key] for key in keys}), artifact
 
 
@@ -93,10 +95,9 @@ def splits_for(artifact: Artifact, config: Config) -> tuple[Splits, torch.Tensor
     """The config's dataset as `artifact` is to be scored on it, and each of the model's labels in it, or -1."""
     names, stored, split = artifact.metadata.class_names, artifact.metadata.settings["data"], artifact.metadata.split
     # A model without a record of its split gets the hold-out of its own data again, even if that has moved.
-    is_own_data = stored["name"] == config.data.name and (
-        stored["root"] == config.data.root or not os.path.exists(stored["root"] or "")
-    )
-    splits = Splits(config.data, config.shift, stored=split, scoring_only=split is not None or not is_own_data)
+    has_moved = split is None and not os.path.exists(stored["root"] or "")
+    is_own_data = stored["name"] == config.data.name and (stored["root"] == config.data.root or has_moved)
+    splits = Splits(config.data, config.shift, stored=split, scoring_only=not is_own_data)
     labels = match_classes(names, theirs := splits.source.class_names)
     if len(set(labels.values())) < len(theirs):
         raise InputError(

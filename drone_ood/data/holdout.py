@@ -81,8 +81,8 @@ def hold_out(
     """Masks of the images to hold out and of those to use on neither side, and what is true of the former."""
     content, unused = joined(names, similarity.groups(), list(map(_photo, names))), np.zeros(len(names), bool)
     for groups, claim in (
-        (joined(names, content, flights), "that share neither content nor a name pattern with the rest"),
-        (content, "that share no content with the rest, though they may be from the same flight"),
+        (joined(names, content, flights), "with no name pattern or content found in common with the rest"),
+        (content, "with no content found in common with the rest, though they may be from the same flight"),
     ):
         held = hold_out_groups(groups, ratio, barred)
         if ratio / 4 <= held.mean() <= max(0.5, 2 * ratio):

@@ -1,7 +1,8 @@
 """Reading and resizing images. Pixels are `[height, width, 3]` RGB bytes."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,21 @@ from drone_ood.errors import InputError
 from drone_ood.settings import DataConfig, Decoding
 from drone_ood.structures import SIZE_MULTIPLE, Record
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".avif", ".jp2", ".jfif", ".pgm", ".ppm")
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".avif",
+    ".jp2",
+    ".jfif",
+    ".jpe",
+    ".pgm",
+    ".ppm",
+)
 
 PADDING = (124, 116, 104)
 """ImageNet's mean colour, which is zero after normalisation."""
@@ -82,6 +97,17 @@ def image_size(path: Path) -> tuple[int, int]:
         return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
 
 
+def image_digest(path: Path) -> str:
+    """Identifies a file by its content. A JPEG's or PNG's header is left out, as geotagging and the like rewrite it."""
+    with path.open("rb") as file:
+        start = 0
+        with suppress(OSError, Image.DecompressionBombError):
+            Image.open(file, formats=["JPEG", "PNG"])
+            start = file.tell()
+        file.seek(start)
+        return hashlib.blake2b(file.read(), digest_size=8).hexdigest()
+
+
 def read_image(path: Path, decoding: Decoding | None = None, draft_side: int | None = None) -> np.ndarray:
     """A file's pixels, turned upright as a photo viewer shows them. A JPEG may come as small as `draft_side`."""
     decoding = decoding or Decoding()
@@ -90,11 +116,13 @@ def read_image(path: Path, decoding: Decoding | None = None, draft_side: int | N
             values = np.moveaxis(series.asarray(), [series.axes.index(axis) for axis in "YX"], [0, 1])
             alphas = sum(map(bool, series.keyframe.extrasamples))
             values = values.reshape(*values.shape[:2], -1)
-            return to_rgb(values[..., : values.shape[2] - alphas], decoding, path)
+            return to_rgb(values[..., : values.shape[2] - alphas], decoding, path, series.keyframe.nodata)
     with _opened(path) as image:
-        if isinstance(image, PngImageFile) and str(image.tile[0].args).endswith(("RGB;16B", "A;16B")):
-            # Pillow would keep eight bits of each.
-            return to_rgb(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)[..., 2::-1], decoding, path)  # type: ignore[index]
+        is_deep_png = isinstance(image, PngImageFile) and str(image.tile[0].args).endswith(("RGB;16B", "A;16B"))
+        if is_deep_png or (image.format in ("PPM", "JPEG2000") and image.mode == "RGB"):  # Pillow keeps eight bits
+            if (values := cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
+                raise ValueError("it is damaged")
+            return to_rgb(values[..., 2::-1], decoding, path)
         if draft_side:
             image.draft(
                 None, (draft_side * image.width // max(image.size), draft_side * image.height // max(image.size))
@@ -105,11 +133,12 @@ def read_image(path: Path, decoding: Decoding | None = None, draft_side: int | N
         return to_rgb(np.asarray(image if is_raw else image.convert("RGB")), decoding, path)
 
 
-def to_rgb(values: np.ndarray, decoding: Decoding, origin: object) -> np.ndarray:
+def to_rgb(values: np.ndarray, decoding: Decoding, origin: object, no_data: float = 0) -> np.ndarray:
     """`[height, width]` or `[height, width, bands]` numbers of any type as RGB bytes.
 
     Bytes stay as they are. Other values are stretched over a fixed range, or between the image's own 0.05th and 99.95th
-    percentiles, which a few dead pixels do not move. Values that stand for no data are black.
+    percentiles, which a few dead pixels do not move. Values that stand for no data are black. Those, zero and an
+    integer type's maximum, which fill the borders of mosaics, have no say in the percentiles.
     """
     values, bands = np.atleast_3d(values), decoding.bands
     count = values.shape[2]
@@ -118,11 +147,12 @@ def to_rgb(values: np.ndarray, decoding: Decoding, origin: object) -> np.ndarray
     values = values if bands is None else values[..., np.array(bands) - 1]
     if values.dtype != np.uint8:
         known = np.abs(numbers := values.astype(np.float32 if values.itemsize < 4 else np.float64)) < 1e30
-        known &= ~np.isin(numbers, _NO_DATA)
+        known &= ~np.isin(numbers, (*_NO_DATA, no_data or np.nan))
         bounds: Any = decoding.contrast
         if isinstance(bounds, str):
             sample = numbers[known][:: 1 + numbers.size // 2**21] if known.any() else np.zeros(1)
-            bounds = np.percentile(sample, [0.05, 99.95], method="nearest")
+            inner = sample[~np.isin(sample, (0, np.iinfo(values.dtype).max if values.dtype.kind in "ui" else 0))]
+            bounds = np.percentile(inner if inner.size else sample, [0.05, 99.95], method="nearest")
             bounds = bounds if bounds[1] > bounds[0] else (sample.min(), sample.max())
         scaled = (np.where(known, numbers, bounds[0]) - bounds[0]) * (256 / ((bounds[1] - bounds[0]) or 1))
         values = scaled.clip(0, 255).astype(np.uint8)

@@ -18,7 +18,10 @@ from drone_ood.errors import InputError
 from drone_ood.structures import Record
 
 _THUMBNAIL, _WORKING_SIDE, _CELL = 32, 512, 24
-_KEYPOINT_GRID, _KEYPOINTS_A_CELL = 8, 4
+_KEYPOINT_GRID = 8
+_VIEWS = {(1.0, False): 4, (1.0, True): 2, (0.8, False): 2, (0.8, True): 1, (0.64, False): 1}
+"""Keypoints for each cell of the grid, by scale and mirroring, which ORB's descriptors do not survive."""
+_NO_KEYPOINTS = np.zeros((0, 2), np.float32), np.zeros((0, 8), np.uint32)
 _MIN_MATCHES, _CANDIDATES_AN_IMAGE = 4, 8
 _MIN_AGREEING_CELLS = 12
 
@@ -41,24 +44,32 @@ def _reduced(record: Record) -> np.ndarray:
 
 
 def _features(record: Record, local: bool) -> _Features:
-    none = np.zeros((0, 2), np.float32), np.zeros((0, 8), np.uint32)
     try:
         pixels = _reduced(record)
     except InputError:  # it is reported where it is used
-        return _Features(np.zeros((_THUMBNAIL, _THUMBNAIL, 3), np.uint8), *none)
+        return _Features(np.zeros((_THUMBNAIL, _THUMBNAIL, 3), np.uint8), *_NO_KEYPOINTS)
     thumbnail = cv2.resize(pixels, (_THUMBNAIL, _THUMBNAIL), interpolation=cv2.INTER_AREA)
     if not local or min(pixels.shape[:2]) < 2 * _CELL:
-        return _Features(thumbnail, *none)
-    orb, grey = cv2.ORB.create(3000, nlevels=1, edgeThreshold=12, patchSize=21, fastThreshold=7), _grey(pixels)
-    keypoints = sorted(orb.detect(grey), key=lambda keypoint: -keypoint.response)
-    if not keypoints:
-        return _Features(thumbnail, *none)
-    # The best few of each cell, so that an overlap at the edge has some too.
+        return _Features(thumbnail, *_NO_KEYPOINTS)
+    grey, found = _grey(pixels), []
+    for (zoom, mirrored), count in _VIEWS.items():
+        view = cv2.resize(grey[:, ::-1] if mirrored else grey, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+        points, words = _keypoints(view, count)
+        points = points * [-1, 1] + [view.shape[1] - 1, 0] if mirrored else points
+        found.append((((points + 0.5) / zoom - 0.5).astype(np.float32), words))
+    return _Features(thumbnail, *map(np.vstack, zip(*found, strict=True)))
+
+
+def _keypoints(grey: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The best `count` of each cell, so that an overlap at the edge has some too, and their descriptors."""
+    orb = cv2.ORB.create(3000, nlevels=1, edgeThreshold=12, patchSize=21, fastThreshold=7)
+    if not (keypoints := sorted(orb.detect(grey), key=lambda keypoint: -keypoint.response)):
+        return _NO_KEYPOINTS
     cells = (np.array(cv2.KeyPoint.convert(keypoints)) * _KEYPOINT_GRID // grey.shape[::-1]) @ [1, _KEYPOINT_GRID]
     order = cells.argsort(kind="stable")
     ranks = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
-    kept, descriptors = orb.compute(grey, [keypoints[at] for at in order[ranks < _KEYPOINTS_A_CELL]])
-    return _Features(thumbnail, np.array(cv2.KeyPoint.convert(kept)), descriptors.view(np.uint32))
+    kept, descriptors = orb.compute(grey, [keypoints[at] for at in order[ranks < count]])
+    return np.array(cv2.KeyPoint.convert(kept)), descriptors.view(np.uint32)
 
 
 def _grey(pixels: np.ndarray) -> np.ndarray:
@@ -133,9 +144,14 @@ class Similarity:
             return True
         if len(matches := self.pairs[first, second]) < _MIN_MATCHES:
             return False
-        motion, inliers = cv2.estimateAffinePartial2D(matches[:, 1].copy(), matches[:, 0].copy(), maxIters=200)
-        if motion is None or inliers.sum() < _MIN_MATCHES or not 0.5 < np.linalg.det(motion[:, :2]) < 2:
+        fits = [
+            (*cv2.estimateAffinePartial2D(matches[:, 1] * side, matches[:, 0].copy(), maxIters=200), side)
+            for side in np.array([[1, 1], [-1, 1]], np.float32)
+        ]
+        motion, inliers, side = max(fits, key=lambda fit: 0 if fit[0] is None else fit[1].sum())
+        if motion is None or inliers.sum() < _MIN_MATCHES or not 1 / 3 < np.linalg.det(motion[:, :2]) < 3:
             return False
+        motion[:, :2] *= side
         one = self._detail(first)
         other = cv2.warpAffine(self._detail(second), motion, one.shape[::-1], borderValue=(np.nan,))
         rows, columns = (side // _CELL for side in one.shape)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +13,11 @@ from drone_ood.errors import InputError
 log = logging.getLogger(__name__)
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
-_FILLER = re.compile(r"images?|imgs?|labels?|annotations?|dataset|data|set|split|obj|[\W\d_]")
+_KIND_WORD = re.compile(
+    r"(?<![a-z])(annot[a-z]*|label|xml|pascal|(pascal)?voc|(jpeg|png)?image|img|photo|frame|data(set)?|set|split|obj)"
+    r"s?(?![a-z])"
+)
+"""Words in a folder's name that say what kind of files it holds, and not which."""
 
 
 class Source:
@@ -61,8 +66,8 @@ def existing_root(root: str | Path | None, layout: str) -> Path:
 
 
 def class_name(text: str) -> str:
-    """A class's name, with any run of white space as one space."""
-    return " ".join(text.split())
+    """A class's name, with any run of white space as one space, and accents in one form."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def match_classes(names: Sequence[str], known: Sequence[str]) -> dict[int, int]:
@@ -77,11 +82,25 @@ def split_named_in(text: str) -> str | None:
     return words[-1] if words else None
 
 
+def own_name(folder: str) -> str:
+    """What tells a folder from others: `north_images` and `North (labels)` are both `north`."""
+    return " ".join(re.findall(r"[^\W_]+", _KIND_WORD.sub(" ", folder.casefold())))
+
+
+def is_site(folder: str) -> bool:
+    """Whether a folder's name says more than the kind of its files, their split and a number."""
+    return bool(re.search(r"[^\d ]", own_name(_SPLIT_WORD.sub(" ", folder.casefold()))))
+
+
 def _is_split_folder(folder: Path) -> bool:
     """Whether it says nothing but the split, or has a sibling for another one. `test_flight` alone is a site."""
     pattern = _SPLIT_WORD.sub("*", folder.name.lower())
-    others = (path for path in folder.parent.iterdir() if path.is_dir() and path != folder)
-    return not _FILLER.sub("", pattern) or any(_SPLIT_WORD.sub("*", path.name.lower()) == pattern for path in others)
+    others = [path.name.lower() for path in folder.parent.iterdir() if path.is_dir() and path != folder]
+    if any(_SPLIT_WORD.sub("*", other) == pattern for other in others):
+        return True
+    return not own_name(pattern) or not (
+        is_site(folder.name) or any(not split_named_in(x) and own_name(x) for x in others)
+    )
 
 
 def split_of_folder(folder: Path, root: Path) -> str | None:

@@ -4,8 +4,8 @@ A checkpoint is chosen on the dataset's own validation split only when there is 
 groups held out of the source domains' training images, so no target image takes part in either.
 """
 
-import hashlib
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from msgspec import Struct
 from drone_ood.data.catalog import SOURCES
 from drone_ood.data.domains import CSV_ATTRIBUTE, Shift, choose_shift, with_domains
 from drone_ood.data.holdout import guess_flights, hold_out, hold_out_ending, hold_out_groups, joined, touching
+from drone_ood.data.images import image_digest
 from drone_ood.data.index import Index
 from drone_ood.data.problems import Problems
 from drone_ood.data.similarity import Similarity, same_labels
@@ -55,7 +56,7 @@ class Splits:
         self.need_images, self.problems = need_images, problems or Problems()
         self.stored, self.scoring_only = stored or StoredSplit(), scoring_only
         self._read: dict[str, Index] = {}
-        self._digest = cache(lambda file: file and hashlib.blake2b(Path(file).read_bytes(), digest_size=8).hexdigest())
+        self._digest = cache(lambda file: file and image_digest(Path(file)))
         self.by_content = data.grouping == "content" and not self.source.has_official_splits
         wants_val = data.split == "val" or (self.by_content and data.holdout > 0)
         self.makes_val = wants_val and "val" not in self.source.splits
@@ -80,7 +81,7 @@ class Splits:
         """Masks of the images of the train split that stay in it, and of those that stand in for val."""
         index, ratio = self.own("train"), self.data.holdout
         names, trained = index.columns["name"].tolist(), self._among(index, self.stored.train)
-        if (held := self._among(index, self.stored.val)).any():
+        if (held := self._among(index, self.stored.val)).any() and (trained.any() or not self.scoring_only):
             log.info("The run's own %d held-out images stand in for val.", held.sum())
             is_known = self.scoring_only or (held | trained).all()
             return ~held if is_known else ~held & (trained | ~touching(Similarity(index), held)), held
@@ -176,9 +177,8 @@ class Splits:
     def twins(self, split: str, overlaps: bool) -> dict[int, tuple[int, bool]]:
         """For each train image with a twin in the dataset's own `split`: the twin, and whether it is a mere copy."""
         train, other = self.own("train"), self.own(split)
-        files = {file: at for at, file in enumerate(other.columns["image"].tolist()) if isinstance(file, str) and file}
-        named = (file if isinstance(file, str) else "" for file in train.columns["image"].tolist())
-        found = {at: (files[file], True) for at, file in enumerate(named) if file in files}
+        digests = {digest: at for at, digest in enumerate(self._digests(other)) if digest}
+        found = {at: (digests[digest], True) for at, digest in enumerate(self._digests(train)) if digest in digests}
         if self.by_content and len(train) and len(other):
             similarity = Similarity(records := [*train, *other], overlaps)
             for first, second in similarity.crossing(np.arange(len(records)) < len(train)):
@@ -206,8 +206,12 @@ class Splits:
         """The images to train on, and those that choose the checkpoint. With none of those, the last one is kept."""
         if self.data.split == "train":
             raise InputError("data.split=train would score the model on its own training images.")
-        for split in (split for split in self.source.splits if split in ("val", self.data.split)):
-            self._drop_copies(split)
+        for split in (split for split in self.source.splits if split != "train"):
+            if split in ("val", self.data.split):
+                self._drop_copies(split)
+            elif self.by_content:
+                with suppress(InputError):  # a split that cannot be read cannot be scored either
+                    self._drop_copies(split)
         train = self._with_domain(self.whole("train"))
         if self.shift is None and (self.makes_val or "val" in self.source.splits):
             val = self.scored if self.data.split == "val" else self._unseen("val")

@@ -38,15 +38,18 @@ class Frame(NamedTuple):
 
 
 class Stream:
-    """Every image and video that `source` names, in the order of their paths. Files under `skipped` are left out."""
+    """Every image and video that `source` names, in the order of their paths. Folders of results are left out."""
 
-    def __init__(self, source: str, skipped: Path, decoding: Decoding) -> None:
+    def __init__(self, source: str, holds_results: Callable[[Path], bool], decoding: Decoding) -> None:
         if os.path.isfile(source):
             files = [source]
         else:
             files = walk_files(source, ("",)) if os.path.isdir(source) else sorted(glob.glob(source, recursive=True))
-            if not Path(source).is_relative_to(skipped):
-                files = [file for file in files if not Path(file).is_relative_to(skipped)]
+            folders = {folder for file in files for folder in Path(file).parents}
+            skipped = [f for f in folders if not Path(source).is_relative_to(f) and holds_results(f)]
+            files = [file for file in files if not any(map(Path(file).is_relative_to, skipped))]
+            for folder in skipped:
+                log.info("%s holds a command's results, and is skipped.", folder)
         self.decoding, self.lengths = decoding, {}
         for file in filter(os.path.isfile, files):
             length = 1 if _is_image(file) else frame_count(file)
@@ -57,6 +60,17 @@ class Stream:
         if others := [file for file, length in self.lengths.items() if not length]:
             log.info("%d files are neither images nor videos, and are skipped, such as %s.", len(others), others[0])
         self.base = source if os.path.isdir(source) else os.path.commonpath([os.path.dirname(f) for f in self.files])
+
+    def check(self) -> None:
+        """Raise the first file's error if no frame at all can be read."""
+        errors = []
+        for frame in self:
+            try:
+                frame.read()
+                return
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
 
     def __len__(self) -> int:
         return sum(self.lengths.values())

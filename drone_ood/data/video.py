@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -58,6 +59,8 @@ def frame_count(path: str) -> int:
     """About how many frames a video has. It is 0 for a file that is none."""
     try:
         with _opened(path) as stream:
+            if stream.container.format.name.endswith("_pipe") and len([*islice(stream.container.demux(), 3)]) < 3:
+                return 0  # one still, such as a thumbnail or a raw photo, and the packet that ends every stream
             seconds = (stream.container.duration or 0) / 1e6
             return max(1, round(seconds * (stream.guessed_rate or 0)) or stream.frames)
     except InputError:
@@ -68,8 +71,15 @@ def read_video(path: str) -> Iterator[tuple[Timing, "VideoFrame"]]:
     """Every frame that a player shows. Damage raises `InputError` after the frames before it."""
     with _opened(path) as stream:
         rate, number, seconds = stream.guessed_rate or stream.average_rate or Fraction(25), -1, Fraction(0)
-        stream.thread_type, first = "AUTO", None
-        for number, frame in enumerate(stream.container.decode(stream)):
+        stream.thread_type, first, reached = "AUTO", None, Fraction(0)
+
+        def frames() -> Iterator["VideoFrame"]:
+            nonlocal reached
+            for packet in stream.container.demux():
+                reached = max(reached, ((packet.pts or 0) + (packet.duration or 0)) * (packet.time_base or 0))
+                yield from packet.decode() if packet.stream is stream else ()
+
+        for number, frame in enumerate(frames()):
             stamp = None if frame.pts is None else frame.pts * frame.time_base
             first = stamp if first is None else first
             # A raw stream has no timestamps, and a spliced one may go back in time.
@@ -80,7 +90,11 @@ def read_video(path: str) -> Iterator[tuple[Timing, "VideoFrame"]]:
             (stream.duration or 0) * (stream.time_base or 0),
             stream.frames / rate * (stream.container.format.name == "avi"),
         )
-        if number < 0 or (seconds < 0.95 * length - 3 / rate and number + 1 < stream.frames):
+        is_cut = seconds < 0.95 * length - 3 / rate and number + 1 < stream.frames
+        if stream.container.format.name.startswith(("matroska", "flv")):  # which state only their longest stream's end
+            length = (stream.container.duration or 0) / 1e6
+            is_cut = reached < 0.95 * length - 3 / rate
+        if number < 0 or is_cut:
             cause = f"it ends after {float(seconds):.1f} of {float(length):.1f} seconds" if number >= 0 else "no frames"
             raise InputError(f"{path}: the video cannot be read: {cause}.")
 

@@ -8,7 +8,7 @@ from drone_ood.data.samples import Sample
 from drone_ood.structures import ANY_CLASS
 
 _ZOOM = 0.73, 1.65
-"""The range of scales, against the one that prediction mask_stats."""
+"""The range of scales, against the one that prediction uses."""
 _ANYWHERE = 0.15
 """The fraction of crops that are placed without regard to objects, so that empty ground is learnt too."""
 _MIN_VISIBLE = 0.4

@@ -103,9 +103,8 @@ def _two_pass_moments(x: Tensor, layout: Layout, groups: int, correction: int, e
         ).sum(0)
         group = x.shape[1] // groups
         means.append(mean)
-        variances.append(
-            _group_mean(squares, groups) * group / (torch.sym_max(level.shape[1] * group - correction, 1) * scale)
-        )
+        count = torch.sym_max(level.shape[1] * scale - correction * scale / group, scale / group)
+        variances.append(_group_mean(squares, groups) / count)
     return torch.cat(means), (torch.cat(variances) + eps).rsqrt()
 
 

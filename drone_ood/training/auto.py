@@ -43,4 +43,4 @@ def suitable_settings(keys: tuple[str, ...], train: Index, data: DataConfig, dev
     epochs = min(math.ceil(steps / math.ceil(len(train) / data.batch_size) / data.repeats), _MOST_EPOCHS)
     crop = min(_rounded(np.clip(3 * large * long, *_CROP)), _rounded(long))
     values = {"data.image_size": int(long), "data.crop": crop, "trainer.max_epochs": epochs}
-    return {key: values[key] for key in keys if key in values} | ({"data.tile": _TILE} if tiled else {})
+    return {key: values[key] for key in keys if key in values} | ({"data.tile": data.tile or _TILE} if tiled else {})

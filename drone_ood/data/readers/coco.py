@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from drone_ood.boxes import upright_box
 from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
-from drone_ood.data.locate import locate
+from drone_ood.data.locate import folded, locate
 from drone_ood.data.problems import Problems
 from drone_ood.data.source import Source, class_name, existing_root, match_classes, split_named_in, split_of_folder
 from drone_ood.errors import InputError, choose
@@ -127,14 +127,19 @@ class CocoFolder(Source):
 
     def _locate(self, images: list[_Image], labels: Path, split: str) -> list[list[str]]:
         """The files that each image may be. The first place where any is found is the only one that counts."""
-        stated, files = [image.file_name for image in images], {file.casefold(): file for file in self._images}
-        paths = (os.path.normpath(labels.parent / name.replace("\\", "/")).casefold() for name in stated)
-        if any(beside := [[files[path]] if path in files else [] for path in paths]):
+        stated, files = [image.file_name for image in images], {folded(file): file for file in self._images}
+        paths = (os.path.normpath(labels.parent / name.replace("\\", "/")) for name in stated)
+        if any(beside := [[files[path]] if path in files else [] for path in map(folded, paths)]):
             return beside
         split_of = cache(lambda folder: split_of_folder(Path(folder), self.root))
         others = set(self.splits) - {split}
         own = [file for file in self._images if split_of(os.path.dirname(file)) not in others]
-        return found if any(found := locate(stated, own)) else locate(stated, self._images)
+        if any(found := locate(stated, own, labels)):
+            return found
+        # One split's folder may hold another's images too, but those that it lists itself are its own.
+        listed = ([image.file_name for image in read_json(self.files[other], _File).images] for other in others)
+        taken = {file for names in listed for files in locate(names, self._images, labels) for file in files}
+        return locate(stated, [file for file in self._images if file not in taken], labels)
 
 
 def _key(image_id: float | str) -> str:
@@ -157,5 +162,8 @@ def _find_splits(root: Path) -> dict[str, Path]:
 
 
 def _is_coco(path: Path) -> bool:
+    with path.open("rb") as file:
+        if path.stat().st_size < 2**26 and b"categories" not in file.read().replace(b"\0", b""):
+            return False  # a log beside the labels need not even be valid JSON
     content = read_json(path, _Outline | list[Raw] | str | float | None)  # type: ignore[arg-type]
     return isinstance(content, _Outline) and content.categories is not None

@@ -11,13 +11,12 @@ from drone_ood.boxes import upright_box
 from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.problems import Problems
-from drone_ood.data.source import Source, class_name, existing_root, split_of_folder
+from drone_ood.data.source import Source, class_name, existing_root, own_name, split_of_folder
 from drone_ood.errors import InputError, choose
 from drone_ood.files import read_text, walk_files
 
 _LAYOUT = "Expected one XML file for each image, beside it or in an Annotations folder."
-_KIND_FOLDER = re.compile(r"annot|label|xml|voc|image|^imgs?$")
-"""Folders that say what kind of files they hold, and not which."""
+_SUFFIX = "|".join(re.escape(suffix) + "$" for suffix in IMAGE_SUFFIXES)
 _LARGEST_FILE = 2**26
 
 
@@ -48,7 +47,8 @@ class VocFolder(Source):
         for annotation, images in zip(annotations, self._pair(annotations), strict=True):
             parts = annotation.path.relative_to(self.root).with_suffix("").as_posix().casefold().split("/")
             split = next((listed[key] for at in range(len(parts)) if (key := "/".join(parts[at:])) in listed), None)
-            split = split or ("unlisted" if listed else split_of_folder(annotation.path.parent, self.root) or "train")
+            filed = (split_of_folder(Path(file).parent, self.root) for file in (annotation.path, *images))
+            split = split or ("unlisted" if listed else next(filter(None, filed), "train"))
             self._pairs[split].append((annotation, images))
         self.splits = tuple(split for split in ("train", "val", "test") if split in self._pairs)
 
@@ -61,7 +61,7 @@ class VocFolder(Source):
         splits |= dict.fromkeys(("val", "valid", "validation"), "val")
         files = ((path, split) for stem, split in splits.items() for path in lists if path.stem.lower() == stem)
         return {
-            line.strip().casefold(): split
+            re.sub(_SUFFIX, "", line.strip().casefold()): split
             for path, split in files
             for line in read_text(path).splitlines()
             if line.strip()
@@ -69,7 +69,7 @@ class VocFolder(Source):
 
     def _place(self, path: str | Path) -> tuple[str, ...]:
         folders = os.path.relpath(os.path.dirname(path), self.root).casefold().split(os.sep)
-        return tuple(folder for folder in folders if folder != "." and not _KIND_FOLDER.search(folder))
+        return tuple(dict.fromkeys(filter(None, map(own_name, folders))))
 
     def _pair(self, annotations: list[_Annotation]) -> list[list[str]]:
         """The images of each file's own name, or else of the name in it, that lie in the corresponding folder."""
@@ -79,16 +79,16 @@ class VocFolder(Source):
                 by_place[self._place(image), Path(image).stem.casefold()].append(image)
                 by_name[Path(image).stem.casefold()].append(image)
         stems = [(each.path.stem.casefold(), Path(each.file_name).stem.casefold()) for each in annotations]
-        found = [
-            by_place.get((place := self._place(each.path), own)) or by_place.get((place, stated), [])
-            for each, (own, stated) in zip(annotations, stems, strict=True)
-        ]
+        places = [self._place(each.path) for each in annotations]
+        keys = [[(place, stem) for stem in both] for place, both in zip(places, stems, strict=True)]
+        claimed = {own for own, _ in keys}
+        found = [by_place[own] or (by_place[stated] if stated not in claimed else []) for own, stated in keys]
         if not any(found):  # the two trees are laid out differently, so only a name that is unique can pair files
             counts = Counter(own for own, _ in stems)
             found = [by_name[own] if counts[own] == 1 else [] for own, _ in stems]
-        for annotation, images in zip(annotations, found, strict=True):
+        for at, (annotation, images) in enumerate(zip(annotations, found, strict=True)):
             beside = [image for image in images if Path(image).parent == annotation.path.parent] or images
-            images[:] = [image for image in beside if Path(image).name == annotation.file_name] or beside
+            found[at] = [image for image in beside if Path(image).name == annotation.file_name] or beside
         return found
 
     def index(self, split: str, problems: Problems) -> Index:

@@ -1,5 +1,6 @@
 """A folder with YOLO labels: Ultralytics' layout or Roboflow's, with a `data.yaml` or a `classes.txt`."""
 
+import logging
 import os
 import re
 from functools import cache
@@ -13,10 +14,12 @@ from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.locate import locate
 from drone_ood.data.problems import Problems
-from drone_ood.data.source import Source, class_name, existing_root, match_classes, split_of_folder
+from drone_ood.data.source import Source, class_name, existing_root, is_site, match_classes, split_of_folder
 from drone_ood.errors import InputError, choose
 from drone_ood.files import files_by_stem, read_text, read_yaml, walk_files
 from drone_ood.yolo_format import read_rows
+
+log = logging.getLogger(__name__)
 
 _LAYOUT = "Expected images and labels folders, and a data.yaml or classes.txt. For JSON labels, pass data=coco."
 _SPLITS = ("train", "val", "test")
@@ -69,6 +72,13 @@ class YoloFolder(Source):
         images = choose({name: self.images[name] for name in self.splits}, split, "data.split")
         problems.note("is listed but missing, so it is left out", [x for x in images if not os.path.exists(x)])
         images, bare, used = list(filter(os.path.exists, images)), [], set()
+        folders = (f for f in dict.fromkeys(map(os.path.dirname, images)) if f in self._own_names)
+        moved = [
+            f for f in folders if any(a != b for a, b in match_classes(self._own_names[f], self.class_names).items())
+        ]
+        problems.note(
+            "lists the classes in another order, which its labels follow", (self._texts[f]["classes"] for f in moved)
+        )
         base, builder = os.path.commonpath([os.path.dirname(image) for image in images]), IndexBuilder()
         for image in map(Path, images):
             with problems.guard():
@@ -174,8 +184,15 @@ def _images(path: Path, description: dict[str, Any], entry: str, split: str) -> 
     parts, here, base = Path(entry.replace("\\", "/")).parts, path.parent, str(description.get("path") or ".")
     inside = [here.joinpath(*parts[at:]) for at in range(len(parts)) if ".." not in parts[at:]]
     stated = [folder / os.path.expanduser(base) / entry for folder in (here, Path.cwd()) if Path(base).parts]
-    found = next((place for place in (*stated, *inside[:1], here / entry, *inside[1:-1]) if place.exists()), None)
-    if found is None and split != "test":
+    endings = (
+        inside[1:-1]
+        if re.match(r"[/\\~]|\.\.|\w:", entry) or here.name in parts or not any(map(is_site, parts[:1]))
+        else []
+    )
+    found = next((place for place in (*stated, *inside[:1], here / entry, *endings) if place.exists()), None)
+    if found in endings or (found is None and split == "test"):
+        log.warning("%s: the %s images are not at %s, so %s is read.", path, split, entry, found or "none")
+    elif found is None:
         hint = " Correct that line, or delete it to hold images out of train." * (split == "val")
         raise InputError(f"{path}: the {split} images are not at {entry}.{hint}")
     if found is None or found.is_dir():
@@ -184,9 +201,8 @@ def _images(path: Path, description: dict[str, Any], entry: str, split: str) -> 
     listed = [os.path.abspath(found.parent / line) for line in lines]
     if any(map(os.path.exists, listed)):
         return listed
-    located = locate(
-        lines, walk_files(os.path.abspath(here if here in found.parents else found.parent), IMAGE_SUFFIXES)
-    )
+    below = os.path.abspath(here if here in found.parents else found.parent)
+    located = locate(lines, walk_files(below, IMAGE_SUFFIXES), found)
     is_any_found = any(located)
     for line, files in zip(lines, located, strict=True):
         if len(files) > 1 or not is_any_found:

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 def _open_session(artifact: Artifact, trainer: TrainerConfig) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # between frames, the cores decode and draw
     kinds = ("CPU",) if trainer.accelerator == "cpu" else ("CUDA", "CPU")
     providers = [name for name in onnxruntime.get_available_providers() if name.startswith(kinds)]
     onnxruntime.disable_telemetry_events()

@@ -42,7 +42,7 @@ def read_predictions(path: Path, records: Sequence[Record], class_names: Sequenc
     names, categories = sorted({row.file_name for row in rows}), sorted({row.category for row in rows})
     files = {str(r.image) if isinstance(r.image, Path) else f"{r.name}.png": at for at, r in enumerate(records)}
     positions: dict[str, int] = {}
-    for name, matches in zip(names, locate(names, list(files)), strict=True):
+    for name, matches in zip(names, locate(names, list(files), path), strict=True):
         if len(matches) > 1:
             raise InputError(f"{path}: {name} could be {matches[0]} or {matches[1]}. Predict on their common folder.")
         positions |= {name: files[matches[0]]} if matches else {}
