@@ -13,6 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 import drone_ood
 from drone_ood.data.readers.demo import draw_scene
 from drone_ood.data.similarity import Similarity
+from drone_ood.data.video import read_video
 from drone_ood.structures import Record
 from tests.support import QUICK, read_json, refusal, splits_of, write_pixels, write_scenes, write_text
 
@@ -99,12 +100,12 @@ def test_one_long_flight_gives_its_end_and_leaves_a_gap(tmp_path):
     assert {r.name for r in val} == {"f17", "f18", "f19"} and {r.name for r in train} == {f"f{at}" for at in range(16)}
 
 
-def test_real_flights_are_found_under_any_names(unpack):
-    files = sorted(unpack("visdrone/val.tar").rglob("*.jpg"))
-    found = groups([np.asarray(Image.open(file).reduce(3)) for file in files])
-    flights = np.array([int(file.name.split("_")[0]) for file in files])
-    joined = [np.ptp(flights[found == group]) for group in set(found) if (found == group).sum() > 1]
-    assert len(joined) > 10 and np.median(joined) == 0
+def test_a_real_flight_is_one_group_among_other_real_photos(samples, unpack):
+    path = str(samples / "video/group1_3.mp4")
+    frames = [frame.to_ndarray(format="rgb24") for timing, frame in read_video(path) if timing.number % 30 == 0]
+    flights = {file.name.split("_")[0]: file for file in sorted(unpack("visdrone/val.tar").rglob("*.jpg"))}
+    found = groups([*frames, *(np.asarray(Image.open(file).reduce(3)) for file in list(flights.values())[:30])])
+    assert len(frames) > 5 and len(set(found[: len(frames)])) == 1 and len(set(found)) == 31
 
 
 def test_twins_across_the_users_splits_are_named_and_copies_left_out(tmp_path):
@@ -151,7 +152,7 @@ def test_the_stored_split_holds_as_the_data_moves_and_grows(tmp_path):
     assert read_json(run.dir / "split.json")["val"] == split["val"]
     for name in split["val"]:
         (tmp_path / f"moved/images/{name}.png").unlink()
-    assert "trained on every image" in refusal("eval", f"ckpt={run.dir / 'checkpoints/last.ckpt'}", *moved)
+    assert "images that the model has not trained on" in refusal("eval", f"ckpt={run.dir / 'checkpoints/last.ckpt'}", *moved)
 
 
 def test_training_against_test_still_keeps_a_val_apart(tmp_path):

@@ -22,7 +22,8 @@ def migrate_settings(stored: dict[str, Any], found: int) -> dict[str, Any]:
         ood.update({key.replace("_share", "_ratio"): ood.pop(key) for key in list(ood) if key.endswith("_share")})
         data.pop("paper", None)
         data["image_size"] = data["image_size"] or [1333, 800]  # tiles needed none
-        data.update(grouping="names", contrast=[0, 2**16])  # how it held images out, and read 16 bits
+        is_own = data["name"] in ("coco", "yolo")  # only those were held out by names, or could have 16 bits
+        data.update(grouping="names" if is_own else "content", contrast=[0, 2**16] if is_own else "auto")
         for key, usual in {"candidates": 3000, "max_detections": 500}.items():  # now where limits start, and no cap
             detector[key] = None if detector.get(key) == usual else detector.get(key)
         if not settings["backbone"].get("pretrained"):  # the rate applied to no other backbone

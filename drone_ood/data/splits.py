@@ -94,7 +94,7 @@ class Splits:
             if not held.any():
                 held, claim = hold_out_ending(names, ratio), "the last frames"
         if held.all() or not held.any() or not ratio:
-            cause = "images that init= has not trained on" if trained.any() else "two photos or more"
+            cause = "images that the model has not trained on" if trained.any() else "two photos or more"
             raise InputError(f"There is no val split. Making one needs {cause}, and data.holdout above 0.")
         log.info("There is no val split, so %d images of train are held out for it: %s.", held.sum(), claim)
         return ~held & ~unused, held

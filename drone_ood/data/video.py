@@ -71,16 +71,16 @@ def read_video(path: str) -> Iterator[tuple[Timing, "VideoFrame"]]:
     """Every frame that a player shows. Damage raises `InputError` after the frames before it."""
     with _opened(path) as stream:
         rate, number, seconds = stream.guessed_rate or stream.average_rate or Fraction(25), -1, Fraction(0)
-        stream.thread_type, first, reached = "AUTO", None, Fraction(0)
+        stream.thread_type, first, reached = "AUTO", None, 0.0
 
-        def frames() -> Iterator["VideoFrame"]:
+        def frames() -> Iterator[Any]:
             nonlocal reached
             for packet in stream.container.demux():
-                reached = max(reached, ((packet.pts or 0) + (packet.duration or 0)) * (packet.time_base or 0))
+                reached = max(reached, float(((packet.pts or 0) + (packet.duration or 0)) * (packet.time_base or 0)))
                 yield from packet.decode() if packet.stream is stream else ()
 
         for number, frame in enumerate(frames()):
-            stamp = None if frame.pts is None else frame.pts * frame.time_base
+            stamp: Any = None if frame.pts is None else frame.pts * frame.time_base
             first = stamp if first is None else first
             # A raw stream has no timestamps, and a spliced one may go back in time.
             is_stamped = stamp is not None and (stamp - first > seconds or not number)

@@ -47,7 +47,7 @@ class VocFolder(Source):
         for annotation, images in zip(annotations, self._pair(annotations), strict=True):
             parts = annotation.path.relative_to(self.root).with_suffix("").as_posix().casefold().split("/")
             split = next((listed[key] for at in range(len(parts)) if (key := "/".join(parts[at:])) in listed), None)
-            filed = (split_of_folder(Path(file).parent, self.root) for file in (annotation.path, *images))
+            filed = (split_of_folder(file.parent, self.root) for file in (annotation.path, *map(Path, images)))
             split = split or ("unlisted" if listed else next(filter(None, filed), "train"))
             self._pairs[split].append((annotation, images))
         self.splits = tuple(split for split in ("train", "val", "test") if split in self._pairs)

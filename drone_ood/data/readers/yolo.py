@@ -72,9 +72,9 @@ class YoloFolder(Source):
         images = choose({name: self.images[name] for name in self.splits}, split, "data.split")
         problems.note("is listed but missing, so it is left out", [x for x in images if not os.path.exists(x)])
         images, bare, used = list(filter(os.path.exists, images)), [], set()
-        folders = (f for f in dict.fromkeys(map(os.path.dirname, images)) if f in self._own_names)
+        listing = (f for f in dict.fromkeys(map(os.path.dirname, images)) if f in self._own_names)
         moved = [
-            f for f in folders if any(a != b for a, b in match_classes(self._own_names[f], self.class_names).items())
+            f for f in listing if any(a != b for a, b in match_classes(self._own_names[f], self.class_names).items())
         ]
         problems.note(
             "lists the classes in another order, which its labels follow", (self._texts[f]["classes"] for f in moved)
