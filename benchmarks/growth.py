@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import cv2
 import numpy as np
@@ -73,20 +73,20 @@ def grouping(images: int, folder: Path) -> Job:
 
 
 def measure(prepare: Callable[[int, Path], Job], count: int) -> tuple[float, float]:
-    """A job's seconds, and the peak megabytes of a process that does nothing else."""
+    """A job's CPU seconds, and the peak megabytes of a process that does nothing else."""
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
         return fresh.submit(_measure, prepare, count).result()
 
 
 def _measure(prepare: Callable[[int, Path], Job], count: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
-        job, start = prepare(count, Path(folder)), perf_counter()
+        job, start = prepare(count, Path(folder)), process_time()
         job()
-        return perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+        return process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 
 def growth(device: torch.device, folder: Path) -> dict[str, float]:
-    """Seconds and memory as a job grows tenfold."""
+    """CPU seconds and memory as a job grows tenfold."""
     results = {}
     for prepare, usual in {scoring: 500, merging: 20, pairing: 900, grouping: 10_000}.items():
         for count in (usual, 10 * usual):

@@ -102,7 +102,7 @@ def test_one_long_flight_gives_its_end_and_leaves_a_gap(tmp_path):
 
 def test_a_real_flight_is_one_group_among_other_real_photos(samples, unpack):
     path = str(samples / "video/group1_3.mp4")
-    frames = [frame.to_ndarray(format="rgb24") for timing, frame in read_video(path) if timing.number % 30 == 0]
+    frames = [frame.to_ndarray(format="rgb24") for timing, frame in read_video(path) if timing.number % 15 == 0]
     flights = {file.name.split("_")[0]: file for file in sorted(unpack("visdrone/val.tar").rglob("*.jpg"))}
     found = groups([*frames, *(np.asarray(Image.open(file).reduce(3)) for file in list(flights.values())[:30])])
     assert len(frames) > 5 and len(set(found[: len(frames)])) == 1 and len(set(found)) == 31
@@ -152,7 +152,9 @@ def test_the_stored_split_holds_as_the_data_moves_and_grows(tmp_path):
     assert read_json(run.dir / "split.json")["val"] == split["val"]
     for name in split["val"]:
         (tmp_path / f"moved/images/{name}.png").unlink()
-    assert "images that the model has not trained on" in refusal("eval", f"ckpt={run.dir / 'checkpoints/last.ckpt'}", *moved)
+    assert "images that the model has not trained on" in refusal(
+        "eval", f"ckpt={run.dir / 'checkpoints/last.ckpt'}", *moved
+    )
 
 
 def test_training_against_test_still_keeps_a_val_apart(tmp_path):

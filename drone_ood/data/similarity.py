@@ -23,7 +23,7 @@ _VIEWS = {(1.0, False): 4, (1.0, True): 2, (0.8, False): 2, (0.8, True): 1, (0.6
 """Keypoints for each cell of the grid, by scale and mirroring, which ORB's descriptors do not survive."""
 _NO_KEYPOINTS = np.zeros((0, 2), np.float32), np.zeros((0, 8), np.uint32)
 _MIN_MATCHES, _CANDIDATES_AN_IMAGE = 4, 8
-_MIN_AGREEING_CELLS = 12
+_MOST_BITS_APART, _MIN_AGREEING_CELLS = 50, 12
 
 
 class _Features(NamedTuple):
@@ -99,9 +99,9 @@ class Similarity:
     def __init__(self, records: Sequence[Record], overlaps: bool = True) -> None:
         with ThreadPoolExecutor() as pool:
             self._features = list(pool.map(lambda at: _features(records[at], overlaps), range(len(records))))
-        self._detail = lru_cache(256)(lambda at: _detail(_grey(_reduced(records[at]))))
-        self.pairs = dict.fromkeys(self._alike(), np.zeros((0, 2, 2))) | dict(self._matched())
-        """Candidate pairs of positions, each with its `[n, 2, 2]` matching points."""
+        self._grey = lru_cache(256)(lambda at: _grey(_reduced(records[at])))
+        self.pairs = list(dict.fromkeys([*self._alike(), *self._matched()]))
+        """Candidate pairs of positions."""
 
     def _alike(self) -> list[tuple[int, int]]:
         signatures, pairs = np.array([_signature(each.thumbnail) for each in self._features], np.float32), []
@@ -112,25 +112,24 @@ class Similarity:
                 pairs.append(np.sort(np.column_stack([first, second])[close]))
         return [(first, second) for first, second in np.unique(np.vstack(pairs), axis=0).tolist()]
 
-    def _matched(self) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
-        points = np.vstack([each.points for each in self._features])
-        images = np.repeat(
-            np.arange(count := len(self._features), dtype=np.int64), [len(e.points) for e in self._features]
-        )
-        matches = np.zeros(0, np.int64)
+    def _matched(self) -> Iterator[tuple[int, int]]:
+        count = len(self._features)
+        images = np.repeat(np.arange(count, dtype=np.int64), [len(each.points) for each in self._features])
+        keys = []
         for at in range(8):
             words = np.concatenate([each.words[:, at] for each in self._features])
+            checks = np.concatenate([each.words[:, at - 1] for each in self._features])
             for first, second in _neighbours_in_order(words, 3):
                 same = (words[first] == words[second]) & (images[first] != images[second])
-                matches = np.union1d(matches, first[same] * len(points) + second[same])
-        ends = np.column_stack(np.divmod(matches, max(len(points), 1)))
-        ends = ends[(keys := images[ends] @ [count, 1]).argsort(kind="stable")]
-        pairs, starts, votes = np.unique(np.sort(keys), return_index=True, return_counts=True)
+                first, second = first[same], second[same]
+                close = np.bitwise_count(checks[first] ^ checks[second]) <= _MOST_BITS_APART / 8
+                keys.append(images[first[close]] * count + images[second[close]])
+        pairs, votes = np.unique(np.concatenate(keys), return_counts=True)
         tried = np.zeros(count, int)
         for at in (-votes).argsort(kind="stable")[: int((votes >= _MIN_MATCHES).sum())]:
             if tried[pair := list(divmod(int(pairs[at]), count))].min() < _CANDIDATES_AN_IMAGE:
                 tried[pair] += 1
-                yield (pair[0], pair[1]), points[ends[starts[at] : starts[at] + votes[at]]]
+                yield pair[0], pair[1]
 
     def are_copies(self, first: int, second: int) -> bool:
         """Whether two images show the same picture, in any flip or quarter turn."""
@@ -142,18 +141,15 @@ class Similarity:
         """Whether one of the `pairs` are copies, or agree in most of their detail where matching points align them."""
         if self.are_copies(first, second):
             return True
-        if len(matches := self.pairs[first, second]) < _MIN_MATCHES:
+        if (motion := _motion(self._features[first], self._features[second])) is None:
             return False
-        fits = [
-            (*cv2.estimateAffinePartial2D(matches[:, 1] * side, matches[:, 0].copy(), maxIters=200), side)
-            for side in np.array([[1, 1], [-1, 1]], np.float32)
-        ]
-        motion, inliers, side = max(fits, key=lambda fit: 0 if fit[0] is None else fit[1].sum())
-        if motion is None or inliers.sum() < _MIN_MATCHES or not 1 / 3 < np.linalg.det(motion[:, :2]) < 3:
-            return False
-        motion[:, :2] *= side
-        one = self._detail(first)
-        other = cv2.warpAffine(self._detail(second), motion, one.shape[::-1], borderValue=(np.nan,))
+        one, other = self._grey(first), self._grey(second)
+        # Optical flow takes up the parallax and perspective that the motion leaves.
+        warped = cv2.warpAffine(other, motion, one.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
+        flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(one, warped, None)
+        flow += np.dstack(np.meshgrid(*map(np.arange, one.shape[::-1])))
+        places = cv2.transform(flow, cv2.invertAffineTransform(motion))
+        one, other = _detail(one), cv2.remap(_detail(other), places, None, cv2.INTER_LINEAR, borderValue=(np.nan,))
         rows, columns = (side // _CELL for side in one.shape)
         power, other_power, product = (
             x[: rows * _CELL, : columns * _CELL].reshape(rows, _CELL, columns, _CELL).mean((1, 3))
@@ -177,6 +173,24 @@ class Similarity:
     def crossing(self, side: np.ndarray) -> list[tuple[int, int]]:
         """The `pairs` with one image where the mask `side` is true and one outside it."""
         return [pair for pair in self.pairs if side[pair[0]] != side[pair[1]]]
+
+
+def _motion(one: _Features, other: _Features) -> np.ndarray | None:
+    """The shift, turn, scale and mirroring from `other` to `one` that most matching keypoints agree on, if any."""
+    if min(len(one.points), len(other.points)) < _MIN_MATCHES:
+        return None
+    found = cv2.BFMatcher(cv2.NORM_HAMMING, True).match(other.words.view(np.uint8), one.words.view(np.uint8))
+    if len(ends := np.array([(m.queryIdx, m.trainIdx) for m in found if m.distance <= _MOST_BITS_APART])) < 2:
+        return None
+    theirs, ours = other.points[ends[:, 0]], one.points[ends[:, 1]]
+    fits = [
+        (*cv2.estimateAffinePartial2D(theirs * side, ours, ransacReprojThreshold=6, maxIters=1000), side)
+        for side in np.array([[1, 1], [-1, 1]], np.float32)
+    ]
+    motion, inliers, side = max(fits, key=lambda fit: 0 if fit[0] is None else fit[1].sum())
+    if motion is None or inliers.sum() < _MIN_MATCHES or not 1 / 3 < np.linalg.det(motion[:, :2]) < 3:
+        return None
+    return motion * [*side, 1]
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:
