@@ -59,7 +59,9 @@ def test_the_oldest_releases_that_we_allow_work(tmp_path):
     subprocess.run([*pip, "--target", tmp_path, *oldest], check=True)
     tests = [f"tests/test_{name}.py" for name in ("media", "holdout", "metrics", "strangers", "stored", "recipe")]
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], cwd=PROJECT, env=environment, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests], cwd=PROJECT, env=environment, check=True
+    )
     assert len(oldest) > 10
 
 
