@@ -146,7 +146,7 @@ class Similarity:
         one, other = self._grey(first), self._grey(second)
         # Optical flow takes up the parallax and perspective that the motion leaves.
         warped = cv2.warpAffine(other, motion, one.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
-        flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(one, warped, None)
+        flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(one, warped, None)  # type: ignore[call-overload]
         flow += np.dstack(np.meshgrid(*map(np.arange, one.shape[::-1])))
         places = cv2.transform(flow, cv2.invertAffineTransform(motion))
         one, other = _detail(one), cv2.remap(_detail(other), places, None, cv2.INTER_LINEAR, borderValue=(np.nan,))
