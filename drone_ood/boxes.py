@@ -54,7 +54,7 @@ def touching_pairs(boxes: Tensor, labels: Tensor) -> Tensor:
     spans = np.maximum(cells[:, 2:] - cells[:, :2] + 1, 1)
     box = np.repeat(np.arange(len(boxes)), spans.prod(1))
     down, across = np.divmod(np.arange(len(box)) - np.searchsorted(box, box), spans[box, 0])
-    keys = labels.numpy()[box] << 42 | (cells[box, 0] + across) << 21 | cells[box, 1] + down
+    keys = labels.long().numpy()[box] << 42 | (cells[box, 0] + across) << 21 | cells[box, 1] + down
     occupied = coo_array((np.ones(len(box), bool), (box, np.unique(keys, return_inverse=True)[1]))).tocsr()
     pairs = torch.from_numpy(np.array((occupied @ occupied.T).nonzero())).long()
     return pairs[:, pairs[0] != pairs[1]]

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torchvision.ops import batched_nms
 
 from benchmarks import growth
+from drone_ood.boxes import nms
 from drone_ood.metrics.evaluator import Evaluator
 from drone_ood.metrics.results.base import as_detections
 from drone_ood.profiling.timing import peak_megabytes
@@ -44,3 +46,10 @@ def test_perfect_results_on_a_crowd_are_capped_only_by_a_benchmarks_protocol():
     evaluator.update(0, as_detections(np.column_stack([record.boxes, record.labels, np.linspace(1, 0.5, 939)])))
     scores = evaluator.finish().values
     assert scores["coco/AP"] == pytest.approx(100) and scores["visdrone/AP"] == pytest.approx(100 * 500 / 939, abs=0.5)
+
+
+def test_nms_on_a_crowd_takes_a_detectors_rows_and_equals_torchvisions():
+    corners, count = torch.rand(30_000, 2) * 2000, 30_000
+    boxes = torch.cat([corners, corners + 10 + 40 * torch.rand(count, 2)], 1)
+    scores, labels = torch.randperm(count) / count, torch.randint(5, (count,)).float()
+    assert torch.equal(nms(boxes, scores, labels, 0.5), batched_nms(boxes, scores, labels, 0.5))

@@ -113,9 +113,11 @@ class Similarity:
         return [(first, second) for first, second in np.unique(np.vstack(pairs), axis=0).tolist()]
 
     def _matched(self) -> Iterator[tuple[int, int]]:
+        from scipy.sparse import csr_array
+
         count = len(self._features)
-        images = np.repeat(np.arange(count, dtype=np.int64), [len(each.points) for each in self._features])
-        keys = []
+        images = np.repeat(np.arange(count, dtype=np.int32), [len(each.points) for each in self._features])
+        tally = csr_array((count, count), dtype=np.int32)
         for at in range(8):
             words = np.concatenate([each.words[:, at] for each in self._features])
             checks = np.concatenate([each.words[:, at - 1] for each in self._features])
@@ -123,11 +125,12 @@ class Similarity:
                 same = (words[first] == words[second]) & (images[first] != images[second])
                 first, second = first[same], second[same]
                 close = np.bitwise_count(checks[first] ^ checks[second]) <= _MOST_BITS_APART / 8
-                keys.append(images[first[close]] * count + images[second[close]])
-        pairs, votes = np.unique(np.concatenate(keys), return_counts=True)
+                ends = images[first[close]], images[second[close]]
+                tally += csr_array((np.ones_like(ends[0]), ends), tally.shape)
+        pairs, votes = np.column_stack(tally.nonzero()), tally.data
         tried = np.zeros(count, int)
         for at in (-votes).argsort(kind="stable")[: int((votes >= _MIN_MATCHES).sum())]:
-            if tried[pair := list(divmod(int(pairs[at]), count))].min() < _CANDIDATES_AN_IMAGE:
+            if tried[pair := pairs[at].tolist()].min() < _CANDIDATES_AN_IMAGE:
                 tried[pair] += 1
                 yield pair[0], pair[1]
 
