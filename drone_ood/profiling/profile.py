@@ -49,6 +49,7 @@ def profile_models(
     device = choose_device(trainer)
     results: dict[str, float] = {}
     for name, predictor in predictors.items():
+        predictor.under_protocol = True  # a twin or an untrained model would raise its caps to hold meaningless boxes
         results |= {f"{name}/{key}": value for key, value in _costs(models[name], predictor, batches).items()}
 
     calls = {name: cycle_batches(predictor, batches) for name, predictor in predictors.items()}
