@@ -37,5 +37,5 @@ gpu:
 
 $(STAMP): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile --editable ".[dev,onnx]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev,onnx,openvino,maps,supervision]"
 	touch $@

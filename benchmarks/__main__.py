@@ -8,12 +8,13 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do; it spe
 
 import torch
 
-from benchmarks import datasets, deployment, growth, inference, loading, scaling, training
+from benchmarks import datasets, deployment, growth, inference, loading, peers, scaling, training
 from drone_ood.files import write_json
 from drone_ood.reporting.tables import print_table
 
 COMPARISONS = {
     "inference": inference.against_peers,
+    "peers": peers.peers,
     "training": training.against_plain,
     "ratio": inference.against_active_ratio,
     "detectors": inference.every_detector,

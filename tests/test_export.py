@@ -53,7 +53,7 @@ def test_it_stands_alone_and_stays_sparse(trained, exported):
     want = drone_ood.load(trained, "cpu")(large).boxes
     assert np.abs(boxes - want[:, None]).max(2).min(1).max() < 0.05 and 0 < active < 0.3
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["car", "truck", "boat", "tent"]
-    assert sum(node.op_type == "NonZero" for node in onnx.load(exported).graph.node) == 2  # the mask and the scores
+    assert sum(node.op_type == "NonZero" for node in onnx.load(exported).graph.node) == 3  # mask, ring and scores
     assert len(session.run(["boxes"], {"image": large, "min_score": np.float32([0.3])})[0]) < len(boxes)
 
 
@@ -122,7 +122,7 @@ def test_the_resizing_inside_gives_our_sizes(width, height):
     text = '<ir_version: 10, opset_import: ["" : 18]>' + preprocessing(resize := Resize([333, 200]), None)
     session = onnxruntime.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
     fitted, size, _ = session.run(None, {"image": np.zeros((height, width, 3), np.uint8)})
-    assert np.abs(size[0] - resize.size((width, height))).max() <= 1 and fitted.shape[:1:-1] == padded(size[0])
+    assert np.abs(size[0] - resize.size((width, height))).max() <= 1 and fitted.shape[2:0:-1] == padded(size[0])
 
 
 def test_external_data_is_refused(exported, tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ def test_folded_fpn_equals_the_fpn(channels, top, levels):
 def test_folded_backbone_equals_the_backbone(name):
     body, x = randomise(timm.create_model(name, features_only=True)).double().eval(), torch.randn(2, 3, 64, 96).double()
     want = body(x)
-    fused = fuse(body, cudnn=False)
+    fused = fuse(body)
     torch.testing.assert_close(list(fused(x)), want)
     assert name == "resnetv2_18" or not any(isinstance(module, torch.nn.BatchNorm2d) for module in fused.modules())
 

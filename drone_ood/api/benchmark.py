@@ -16,12 +16,13 @@ from drone_ood.data.loading import evaluation_batches
 from drone_ood.data.readers.demo import draw_scene
 from drone_ood.data.samples import DetectionDataset
 from drone_ood.devices import choose_device, device_name, device_report, make_current
+from drone_ood.errors import InputError
 from drone_ood.files import write_json
 from drone_ood.inference.artifact import Artifact
+from drone_ood.inference.runtimes import open_predictor
 from drone_ood.models.build import build_model
-from drone_ood.models.detectors.base import Detector
 from drone_ood.profiling import calibration
-from drone_ood.profiling.profile import profile_models
+from drone_ood.profiling.profile import latencies, profile_models
 from drone_ood.structures import Record
 
 log = logging.getLogger(__name__)
@@ -55,15 +56,25 @@ def _time_inference(
 ) -> dict[str, Any]:
     torch.manual_seed(config.seed)
     size, resize = config.batch, Resize.of(config.data)
-    model, records = _subject(config, artifact, max(size, config.images))
+    records = _records(config, artifact, max(size, config.images))
     start = perf_counter()
     # A short batch is filled with its own images, so that every call does the same amount of work.
     dataset = DetectionDataset(records, resize)
     batches = [dataset[(keys * size)[:size]] for keys in evaluation_batches(records, resize, size)]
     load_ms = 1000 * (perf_counter() - start) / len(batches)
+    loading = {"load_ms": load_ms, "input": f"{size} x {batches[0].images.shape[3]}x{batches[0].images.shape[2]}"}
+    if artifact and artifact.is_export:
+        if active is not None:
+            raise InputError(f"active={active} has no effect, as {artifact.path} has its masks built in.")
+        predictor = open_predictor(artifact, config, config.data, config.trainer, under_protocol=True)
+        active = float(np.mean([found.active for batch in batches for found in predictor(batch)]))
+        return latencies({"export": predictor}, batches, device, config.seconds) | {"export/active": active} | loading
     if device.type == "cuda":
         batches = [batch._replace(images=batch.images.pin_memory()) for batch in batches]
 
+    model = artifact.build(config) if artifact else build_model(config, _UNTRAINED_CLASSES, download=False)
+    if artifact is None:
+        calibration.align_masks(model)
     model, probe = model.to(device).eval(), batches[0].images[:1].to(device)
     if active is not None:
         calibration.set_active(model, probe, active)
@@ -73,20 +84,13 @@ def _time_inference(
     if "sparse" in models:
         calibration.set_candidates(models["dense"], probe, calibration.count_candidates(model, probe))
 
-    results, shape = (
-        profile_models(models, batches, config.data, config.trainer, config.seconds),
-        batches[0].images.shape,
-    )
-    return results | {"load_ms": load_ms, "input": f"{size} x {shape[3]}x{shape[2]}"}
+    return profile_models(models, batches, config.data, config.trainer, config.seconds) | loading
 
 
-def _subject(config: BenchmarkConfig, artifact: Artifact | None, count: int) -> tuple[Detector, Sequence[Record]]:
-    """A checkpoint with images spread over its dataset, or an untrained model with generated scenes."""
+def _records(config: BenchmarkConfig, artifact: Artifact | None, count: int) -> Sequence[Record]:
+    """Images spread over a stored model's dataset, or generated scenes for an untrained one."""
     if artifact is None:
-        bounds, model = Resize(config.data.image_size), build_model(config, _UNTRAINED_CLASSES, download=False)
-        calibration.align_masks(model)
-        return model, [
-            draw_scene(str(at), np.random.default_rng(at), (bounds.long, bounds.short)) for at in range(count)
-        ]
+        bounds = Resize(config.data.image_size)
+        return [draw_scene(str(at), np.random.default_rng(at), (bounds.long, bounds.short)) for at in range(count)]
     records = splits_for(artifact, config)[0].scored
-    return artifact.build(config), records[:: max(1, len(records) // count)][:count]
+    return records[:: max(1, len(records) // count)][:count]

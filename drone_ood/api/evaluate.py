@@ -43,7 +43,7 @@ def evaluate(*settings: Settings) -> Run:
             found, figures = _read_results(config, splits), {}
         else:
             splits, labels = splits_for(artifact, config)
-            predictor = open_predictor(artifact, config, config.data, config.trainer)
+            predictor = open_predictor(artifact, config, config.data, config.trainer, splits.source.has_protocol)
             found, stats = detect_split(predictor, splits, config.trainer)
             found = {image: _relabelled(detections, labels) for image, detections in found.items()}
             figures = draw_examples(predictor, splits, artifact.metadata.class_names)

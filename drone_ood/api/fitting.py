@@ -178,7 +178,9 @@ def _scoring(config: Config) -> list[object]:
 def _rescored(config: TrainConfig, folder: RunFolder, task: DetectionTask, data: DetectionData) -> Scores:
     """The best checkpoint's scores on the present data, as a score from other data cannot be compared or reported."""
     assert data.val_records is not None
-    predictor = TorchPredictor.of(folder.read_model(folder.best).build(config), config.data, config.trainer)
+    predictor = TorchPredictor.of(
+        folder.read_model(folder.best).build(config), config.data, config.trainer, under_protocol=task.under_protocol
+    )
     found = detect_split(predictor, data.splits, config.trainer, data.val_records)
     return score_split(data.splits, *found, data.val_records if data.has_separate_test else None)
 
@@ -194,7 +196,7 @@ def _report(config: TrainConfig, task: DetectionTask, data: DetectionData, best:
     """Score the best checkpoint if validation has not, measure its cost, and draw the plots."""
     folder, splits, scores = RunFolder(config.run_dir), data.splits, Scores(task.named(best), best.curves)
     model = folder.read_model(folder.best).build(config)
-    predictor = TorchPredictor.of(model, config.data, config.trainer)
+    predictor = TorchPredictor.of(model, config.data, config.trainer, under_protocol=task.under_protocol)
     if data.has_separate_test and config.trainer.limit_val_batches:
         final = score_split(splits, *detect_split(predictor, splits, config.trainer))
         scores = Scores(final.values | scores.values, final.curves)

@@ -20,7 +20,7 @@ from drone_ood.files import read_json, read_yaml, replacing, write_json
 from drone_ood.inference.artifact import FORMAT, Artifact
 from drone_ood.settings import plain
 
-EXPORTS = {"weights": "model.ckpt", "onnx": "model.onnx", "onnx_fixed": "model_fixed.onnx"}
+EXPORTS = {"weights": "model.ckpt", "onnx": "model.onnx", "onnx_fixed": "model_fixed.onnx", "openvino": "model.xml"}
 
 _PLOTS = ("predictions", "masks", "similarity", "losses", "active", "precision_recall", "features", "cells", "search")
 _INCIDENTAL = ("run_dir", "logger", "stretch", "resume", "checkpoint_minutes")
@@ -74,7 +74,7 @@ class RunFolder:
         self.predictions, self.annotated = self.dir / "predictions.json", self.dir / "annotated"
         self.dataset, self.problems = self.dir / "dataset.json", self.dir / "problems.txt"
         self.benchmark, self.split = self.dir / "benchmark.json", self.dir / "split.json"
-        self.manifest = self.dir / ".written.json"
+        self.agreement, self.manifest = self.dir / "agreement.json", self.dir / ".written.json"
 
     @property
     def search(self) -> "RunFolder":

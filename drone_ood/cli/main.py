@@ -1,6 +1,8 @@
 """The `drone-ood` command. It imports nothing heavy until a command runs, so help is instant."""
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -36,6 +38,9 @@ def main(command: str | None = None) -> None:
     command, *arguments = [command, *sys.argv[1:]] if command else sys.argv[1:] or ["--help"]
     # Without huge pages, a CPU spends much of its time faulting in each large tensor.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Importing PyTorch makes a million objects that live to the end. Searching them for garbage takes a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if command == "predict":  # so that its files are closed, as after Ctrl-C
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:

@@ -36,14 +36,22 @@ def _predict(run: Run) -> None:
 
 def _export(run: Run) -> None:
     assert run.path is not None
-    print(f"Wrote {run.path} ({run.path.stat().st_size / 1e6:.1f} MB)")
+    parts = [run.path, *[run.path.with_suffix(".bin")] * (run.path.suffix == ".xml")]
+    size = sum(file.stat().st_size for file in parts)
+    print(f"Wrote {run.path} ({size / 1e6:.1f} MB)")
+    if shares := run.metrics:
+        print(
+            f"On {shares['images']} other images it has {shares.get('recall', 1):.1%} of the fp32 model's "
+            f"{shares['boxes']:,} confident boxes, and that model has {shares.get('precision', 1):.1%} of its own."
+        )
 
 
 def _benchmark(run: Run) -> None:
     results = run.metrics
-    kinds = [kind for kind in ("dense", "sparse") if f"{kind}/images_per_second" in results]
+    kinds = [kind for kind in ("dense", "sparse", "export") if f"{kind}/images_per_second" in results]
     rows = [[label, *(results.get(f"{kind}/{key}") for kind in kinds)] for key, label in _TIMINGS.items()]
-    rows.append(["parameters (M)", *(results[f"{kind}/parameters"] / 1e6 for kind in kinds)])
+    if "export" not in kinds:
+        rows.append(["parameters (M)", *(results[f"{kind}/parameters"] / 1e6 for kind in kinds)])
     print_table([results["device"], *kinds], [row for row in rows if row[1] is not None])
     if "load_ms" in results:
         print(f"Input {results['input']}. Loading takes {results['load_ms']:.1f} ms more on a core, unless overlapped.")

@@ -95,25 +95,30 @@ COMMANDS = {
         _TRAINING,
     ),
     "export": Command(
-        "write a checkpoint as ONNX, or without its training state",
+        "write a checkpoint for ONNX or OpenVINO, or without its training state",
         ExportConfig,
         {
             "ckpt=PATH": "a run folder or a checkpoint; else drone_fast",
-            "format=NAME": "onnx, onnx_fixed (one frame size) or weights",
-            "shape=[W,H]": "onnx_fixed: the size of the camera's frames",
-            "budget=N": "onnx_fixed: the most active positions in a branch",
+            "format=NAME": "onnx, onnx_fixed (one frame size), openvino or weights",
+            "precision=NAME": "fp32, fp16 or int8",
+            "source=PATH": "images to calibrate and check on; else the run's own",
+            "batch=N": "take N images a call",
+            "resize=false": "leave resizing to the caller",
+            "nms=false": "leave non-maximum suppression to the caller",
+            "shape=[W,H]": "fix the size of frames; onnx_fixed and openvino",
+            "budget=N": "at a fixed size, the most active positions in a branch",
             "detector.min_score=P": "the lowest score that the export gives",
         }
         | _TUNING
         | _RUN_DIR,
-        f"{NETWORK} data.bands data.contrast",
+        f"{NETWORK} data.bands data.contrast data.root",
         _TRAINING,
     ),
     "benchmark": Command(
         "time a model beside its dense twin",
         BenchmarkConfig,
         {
-            "ckpt=PATH": "a run or checkpoint; without one, an untrained model",
+            "ckpt=PATH": "a run, checkpoint or export; else an untrained model",
             "mode=NAME": "inference, or train",
             "active=P": "set the masks to this ratio; 0.1 when untrained",
             "batch=N": "inference: images a call",

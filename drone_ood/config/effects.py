@@ -25,6 +25,7 @@ def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     takes = {key for kind in names.keys() & {"head", "ood"} for key in signature(kind, names[kind])}
     context_read = flat.get("head.norm", "ce_gn") == "ce_gn" or flat.get("head.residual", "global") == "global"
     policy, strides = tables()["mask"][0].get(names.get("mask") or ""), flat.get("neck.strides")
+    form = flat.get("format")
     for patterns, reason, holds in [
         ("mask mask.*", head, "mask" not in takes),
         *((f"loss.{key}", head, key not in takes) for key in ("alpha", "beta")),
@@ -47,7 +48,11 @@ def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         (f"{NETWORK} {DEVICE} data.image_size data.tile data.batch_size", "on result files", flat.get("predictions")),
         ("detector.min_score", "with min_score=", flat.get("min_score") is not None),
         ("masks", "with annotate=false", flat.get("annotate") is False),
-        ("shape budget", "without format=onnx_fixed", flat.get("format") != "onnx_fixed"),
+        ("shape", f"with format={form}", form in ("onnx", "weights")),
+        ("budget", "without a fixed shape", form != "onnx_fixed" and not flat.get("shape")),
+        ("precision batch resize nms", "with format=weights", form == "weights"),
+        ("source data.root", "with precision=fp32", form and flat.get("precision", "fp32") == "fp32"),
+        ("data.root", "with source=", form and flat.get("source")),
         ("batch images seconds", "with mode=train", flat.get("mode") == "train"),
         (_NOT_TIMED, "on inference; images in a call are batch=", flat.get("mode") == "inference"),
         ("data.root data.split shift*", "without ckpt=", flat.get("mode") == "inference" and not flat.get("ckpt")),

@@ -163,7 +163,7 @@ class Request:
     def _merge(self, kept: Mapping[str, Any]) -> dict[str, Any]:
         """Dotted settings. Only a command that trains, or a typed choice, needs the defaults under a stored model."""
         schema = self.command.schema
-        own = {"mode": "inference"} if self.name == "benchmark" else {}
+        own = {"benchmark": {"mode": "inference"}, "export": {"format": "onnx"}}.get(self.name, {})
         defaults = self.composed if not kept or self.choices or issubclass(schema, TrainConfig) else {}
         kept = dict(kept)
         if (

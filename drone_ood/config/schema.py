@@ -66,9 +66,14 @@ class PredictConfig(Config, frozen=True, kw_only=True):
 
 class ExportConfig(Config, frozen=True, kw_only=True):
     ckpt: str | None = None
-    format: Literal["onnx", "onnx_fixed", "weights"] = "onnx"
+    format: Literal["onnx", "onnx_fixed", "openvino", "weights"] = "onnx"
+    precision: Literal["fp32", "fp16", "int8"] = "fp32"
+    source: str | None = None
+    batch: Annotated[int, Meta(ge=1, le=256)] | None = None
+    resize: bool = True
+    nms: bool = True
     shape: tuple[Count, Count] | None = None
-    budget: Count = 3840
+    budget: Count = 3800
 
 
 class BenchmarkConfig(TrainConfig, frozen=True, kw_only=True):

@@ -4,13 +4,14 @@ Beside Lightning's own entries, a checkpoint has its `Metadata` under `drone_ood
 `state_dict` under `model.`, or under `average.` in a `last.ckpt` that also keeps their moving average.
 """
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
+from xml.etree import ElementTree
 
 import msgspec
 import torch
@@ -20,18 +21,30 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from drone_ood.data.splits import StoredSplit
 from drone_ood.errors import InputError
 from drone_ood.files import opened_zip, replacing
+from drone_ood.imports import require
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
 from drone_ood.settings import THRESHOLDS, ModelConfig, flatten, plain
 
 FORMAT = 2
 ENTRY = "drone_ood"
+FITTING = "fitting/"
+"""How the names of an export's resizing and padding nodes start."""
 
 _MOST_VALUES = 10**5
 _SPARE_PARAMETERS = 10**8
 """What building may make beyond a file's own weights, such as a backbone's classifier, which is then dropped."""
 
 Extent = Annotated[int, msgspec.Meta(ge=1, le=2**14)]
+
+
+class ExportOptions(msgspec.Struct, frozen=True):
+    """How a graph was exported."""
+
+    precision: Literal["fp32", "fp16", "int8"]
+    batch: Annotated[int, msgspec.Meta(ge=1, le=256)] | None
+    resize: bool
+    nms: bool
 
 
 class Metadata(msgspec.Struct, frozen=True):
@@ -45,6 +58,8 @@ class Metadata(msgspec.Struct, frozen=True):
     """The one image size that a fixed export takes."""
     split: StoredSplit | None = None
     """The images of a user's dataset that the model trained on, and those that were held out."""
+    export: ExportOptions | None = None
+    """None for PyTorch weights, and for a graph that runs only whole, on one image in fp32."""
 
     @staticmethod
     def of(config: ModelConfig, class_names: Sequence[str], split: StoredSplit | None = None) -> "Metadata":
@@ -59,7 +74,7 @@ class Artifact:
     path: Path
     metadata: Metadata
     entries: dict[str, Any]
-    """Everything in a checkpoint. An export has its serialised `graph`."""
+    """Everything in a checkpoint. An export has its serialised `graph`, and OpenVINO's its `binary` weights too."""
 
     @staticmethod
     def read(path: Path, migrate: Callable[[dict[str, Any]], None]) -> "Artifact":
@@ -67,7 +82,7 @@ class Artifact:
         if not path.is_file():
             raise InputError(f"The checkpoint {path} does not exist.")
         try:
-            entries = _read_onnx(path) if path.suffix.lower() == ".onnx" else _read_checkpoint(path)
+            entries = {".onnx": _read_onnx, ".xml": _read_openvino}.get(path.suffix.lower(), _read_checkpoint)(path)
             if (found := entries[ENTRY]["format"]) > FORMAT:
                 raise InputError(f"{path} has format {found}, and this drone-ood reads up to {FORMAT}. Upgrade.")
             _refuse_endless(entries[ENTRY], path)
@@ -96,7 +111,7 @@ class Artifact:
     def build(self, config: ModelConfig) -> Detector:
         """The trained model in evaluation mode. `config` may differ from the stored one in thresholds."""
         if self.is_export:
-            raise InputError(f"{self.path} is an export. Only predict and eval take those; this needs the checkpoint.")
+            raise InputError(f"{self.path} is an export. This needs the checkpoint that it was made from.")
         with _at_most(self.path.stat().st_size + _SPARE_PARAMETERS, self.path):
             model = build_model(config, len(self.metadata.class_names), download=False)
         try:
@@ -117,10 +132,9 @@ def write_weights(path: Path, model: Detector, metadata: Metadata) -> None:
         torch.save({ENTRY: plain(metadata), "state_dict": model.state_dict(prefix="model.")}, file)
 
 
-def require_onnx() -> None:
-    """Refuse early if the `onnx` extra is not installed."""
-    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise InputError("ONNX needs three more packages: pip install onnx onnxscript onnxruntime")
+def weights_digest(binary: bytes) -> str:
+    """What ties an OpenVINO export's two files together."""
+    return hashlib.blake2b(binary, digest_size=16).hexdigest()
 
 
 @contextmanager
@@ -153,7 +167,7 @@ def _read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def _read_onnx(path: Path) -> dict[str, Any]:
-    require_onnx()
+    require("onnx", "ONNX")
     import onnx
 
     model = onnx.load_from_string(graph := path.read_bytes())
@@ -168,3 +182,15 @@ def _read_onnx(path: Path) -> dict[str, Any]:
     ):
         raise InputError(f"{path} has external data, loops or custom operators, which no drone-ood export has.")
     return {ENTRY: json.loads({entry.key: entry.value for entry in model.metadata_props}[ENTRY]), "graph": graph}
+
+
+def _read_openvino(path: Path) -> dict[str, Any]:
+    net = ElementTree.fromstring(graph := path.read_bytes())
+    about = {entry.get("name", entry.tag): entry.attrib.get("value", "") for entry in net.iterfind("rt_info/*")}
+    entries = {ENTRY: json.loads(about[ENTRY]), "graph": graph}
+    if net.find("layers/layer/*/layers") is not None:
+        raise InputError(f"{path} has loops, which no drone-ood export has.")
+    weights = path.with_suffix(".bin")
+    if not weights.is_file() or weights_digest(binary := weights.read_bytes()) != about["weights_digest"]:
+        raise InputError(f"{path} needs its weights beside it, but {weights.name} is missing, damaged or another's.")
+    return entries | {"binary": binary}

@@ -19,7 +19,7 @@ def detect_split(
     predictor: Predictor, splits: Splits, trainer: TrainerConfig, index: Index | None = None
 ) -> tuple[dict[int, Detections], dict[int, MaskStats]]:
     """Detections and mask statistics by position, for the scored split or another `index`."""
-    index, data, predictor.under_protocol = index or splits.scored, splits.data, splits.source.has_protocol
+    index, data = index or splits.scored, splits.data
     order, limit = evaluation_batches(index, predictor.resize, data.batch_size), trainer.limit_val_batches
     order = order[: max(1, limit if isinstance(limit, int) else int(len(order) * limit))]
     found, mask_stats = {}, {}

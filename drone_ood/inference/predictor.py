@@ -39,9 +39,11 @@ class Prediction(NamedTuple):
 class Predictor:
     """Detects in batches that `resize` prepared. With a `tile`, it merges what it finds in squares of that side."""
 
-    def __init__(self, device: torch.device, resize: Resize, tile: int | None, nms_iou: float) -> None:
+    def __init__(
+        self, device: torch.device, resize: Resize, tile: int | None, nms_iou: float, under_protocol: bool
+    ) -> None:
         self.device, self.resize, self.tile, self.nms_iou = device, resize, tile, nms_iou
-        self.under_protocol = False
+        self.under_protocol = under_protocol
         """Whether a benchmark's usual limits on the boxes of an image hold. Otherwise none bites in silence."""
         self._warned: set[str] = set()
 

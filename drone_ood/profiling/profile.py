@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,13 @@ import torch
 
 from drone_ood.devices import choose_device
 from drone_ood.inference.graphs import Graph
+from drone_ood.inference.predictor import Predictor
 from drone_ood.inference.runtimes.pytorch import TorchPredictor
 from drone_ood.models.detectors.base import Detector
 from drone_ood.profiling.cost import count_gmac
-from drone_ood.profiling.timing import peak_megabytes, time_interleaved
+from drone_ood.profiling.timing import in_turn, peak_megabytes, time_interleaved
 from drone_ood.settings import DataConfig, TrainerConfig
 from drone_ood.structures import Batch
-
-
-def cycle_batches(call: Callable[[Batch], object], batches: Sequence[Batch]) -> Callable[[], object]:
-    """A function that calls `call` on the next batch each time."""
-    turns = cycle(batches)
-    return lambda: call(next(turns))
 
 
 @torch.no_grad()
@@ -41,23 +35,30 @@ def stage_calls(predictor: TorchPredictor, batch: Batch) -> dict[str, Callable[[
     return dict(calls)
 
 
+def latencies(
+    predictors: Mapping[str, Predictor], batches: Sequence[Batch], device: torch.device, seconds: float
+) -> dict[str, float]:
+    """Each predictor's milliseconds for a batch and its throughput, under its name."""
+    calls, results = {name: in_turn(predictor, batches) for name, predictor in predictors.items()}, {}
+    warmup = 2 * len(batches) if device.type == "cuda" else 0
+    for name, times in time_interleaved(calls, device, seconds, warmup).items():
+        results[f"{name}/ms"], results[f"{name}/p95_ms"] = np.percentile(times, [50, 95]).tolist()
+        results[f"{name}/images_per_second"] = 1000 * len(batches[0].ids) / times.mean()
+    return results
+
+
 def profile_models(
     models: Mapping[str, Detector], batches: Sequence[Batch], data: DataConfig, trainer: TrainerConfig, seconds: float
 ) -> dict[str, float]:
     """Flat results, each under its model's name. Times are for one batch, from bytes in memory to boxes on the CPU."""
-    predictors = {name: TorchPredictor.of(model, data, trainer) for name, model in models.items()}
+    # Without a protocol, a twin or an untrained model would raise its caps to hold meaningless boxes.
+    predictors = {name: TorchPredictor.of(model, data, trainer, under_protocol=True) for name, model in models.items()}
     device = choose_device(trainer)
     results: dict[str, float] = {}
     for name, predictor in predictors.items():
-        predictor.under_protocol = True  # a twin or an untrained model would raise its caps to hold meaningless boxes
         results |= {f"{name}/{key}": value for key, value in _costs(models[name], predictor, batches).items()}
 
-    calls = {name: cycle_batches(predictor, batches) for name, predictor in predictors.items()}
-    warmup = 2 * len(batches) if device.type == "cuda" else 0
-    for name, times in time_interleaved(calls, device, seconds * 0.6, warmup).items():
-        results[f"{name}/ms"], results[f"{name}/p95_ms"] = np.percentile(times, [50, 95]).tolist()
-        results[f"{name}/images_per_second"] = 1000 * len(batches[0].ids) / times.mean()
-
+    results |= latencies(predictors, batches, device, seconds * 0.6)
     stages = {
         f"{name}/{stage}_ms": call
         for name, predictor in predictors.items()

@@ -2,13 +2,17 @@
 
 import gc
 import os
-from collections.abc import Callable, Mapping
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import accumulate, cycle
 from time import perf_counter
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
+
+T = TypeVar("T")
 
 _MIN_ROUNDS = 3
 
@@ -17,6 +21,11 @@ def wait_for(device: torch.device) -> None:
     """Return once the device has finished its work."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def in_turn(call: Callable[[T], object], inputs: Iterable[T]) -> Callable[[], object]:
+    """A function that calls `call` on the next of `inputs` each time, round and round."""
+    return partial(next, map(call, cycle(inputs)))
 
 
 def time_interleaved(

@@ -1,5 +1,7 @@
 """Inference: 3x3 convolutions computed only at the active rows of a packed pyramid."""
 
+import copy
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import torch
@@ -136,15 +138,32 @@ class TracedRows:
     """
 
     def __init__(self, rows: Tensor, layout: Layout, valid: Tensor | None = None) -> None:
-        near = layout.neighbours[rows].long()
+        near = layout.neighbours_of(rows)
         self.rows, self.valid, self.segments = rows, valid, layout.segments[rows].long()
         self.sources = torch.where(near >= 0, near, layout.rows)  # a row of zeros stands for what is outside the map
+        self.layout = layout
+
+    @cached_property
+    def narrowed(self) -> tuple["TracedRows", Tensor, Tensor]:
+        """The same for matrices of only the rows that are read, since a graph copies its matrix at every step.
+
+        Also those rows, and each row's place among them, which is one past the end for the others.
+        """
+        is_read = torch.zeros(self.layout.rows + 1).index_put((self.sources.flatten(),), torch.ones(()))
+        support = is_read[:-1].nonzero()[:, 0]
+        places = torch.full((self.layout.rows + 1,), support.shape[0]).index_put(
+            (support,), torch.arange(support.shape[0])
+        )
+        narrow = copy.copy(self)
+        narrow.rows, narrow.sources = places[self.rows], places[self.sources]
+        return narrow, support, places[:-1]
 
     def conv(self, x: Tensor, conv: nn.Conv2d, out: Tensor, epilogue: Epilogue | None = None) -> Tensor:
-        patches = F.embedding(self.sources, F.pad(x, (0, 0, 0, 1)))
+        patches = F.embedding(self.sources, torch.cat([x, x.new_zeros(1, x.shape[1])]))
         values = F.linear(patches.flatten(1), tap_matrix(conv.weight), conv.bias)
         if epilogue:
             values = (epilogue.affine.apply(values, self.segments) + F.embedding(self.rows, epilogue.residual)).relu()
+        values = values.to(out.dtype)
         if self.valid is not None:
             values = torch.where(self.valid[:, None], values, F.embedding(self.rows, out))
         return out.index_put((self.rows,), values)

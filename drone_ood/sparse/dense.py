@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from drone_ood.sparse.layout import PADDED_TAPS, Layout
 
-_LARGE_PRODUCT = 2**29
+_LARGE_PRODUCT = 2**25
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -44,5 +44,9 @@ def thin_conv(x: Tensor, layout: Layout, conv: nn.Conv2d) -> Tensor:
     """
     assert conv.bias is not None
     taps = F.pad(tap_matrix(conv.weight).view(9, -1), (0, 0, 0, PADDED_TAPS - 9))
+    if torch.compiler.is_exporting():  # a graph for any size would build the table for every image
+        pick = torch.eye(PADDED_TAPS, 9).view(1, -1, 3, 3)
+        levels = layout.unpack(F.linear(x, taps).float())
+        return layout.pack([F.conv2d(part, pick, padding=1) for part in levels])[:, 0] + conv.bias
     terms = F.linear(x, taps).flatten().index_select(0, layout.tap_sources)
     return terms.view(-1, 9).sum(1, dtype=torch.promote_types(x.dtype, torch.float32)) + conv.bias

@@ -98,6 +98,20 @@ class Layout:
         """The positions of `[..., levels, n, 2]` x and y coordinates."""
         return self.grids[:, 2, None] + cells[..., 1] * self.grids[:, 0, None] + cells[..., 0]
 
+    def neighbours_of(self, rows: Tensor) -> Tensor:
+        """`[n, 9]`: the rows under a 3x3 kernel centred on each of `rows`, and -1 outside the map."""
+        rows = rows[:, None]
+        first, height, width = torch.zeros_like(rows), rows, rows
+        for start, shape in zip(accumulate(self.level_rows, initial=0), self.shapes, strict=False):
+            first, height, width = (
+                torch.where(rows >= start, torch.zeros_like(rows) + own, earlier)
+                for own, earlier in zip((start, *shape), (first, height, width), strict=True)
+            )
+        line = (rows - first) // width
+        down, across = rows.new_tensor([-1] * 3 + [0] * 3 + [1] * 3), rows.new_tensor([-1, 0, 1] * 3)
+        y, x = line % height + down, rows - first - line * width + across
+        return torch.where((y >= 0) & (y < height) & (x >= 0) & (x < width), rows + down * width + across, -1)
+
     def level_means(self, values: Tensor) -> Tensor:
         """Average `[..., batch, positions]` over the batch and each level's positions, giving `[..., levels]`."""
         return torch.stack([level.mean((-2, -1)) for level in (values * 1.0).split(self.areas, -1)], -1)
@@ -123,9 +137,8 @@ class Layout:
 
     @_table
     def neighbours(self) -> Tensor:
-        """`[rows, 9]`: the rows under a 3x3 kernel centred on each row, and -1 outside the map."""
-        ids = torch.arange(self.rows, dtype=torch.int32, device=self.device)
-        return torch.cat([_windows(level[:, 0]) for level in self.unpack(ids[:, None])])
+        """`neighbours_of` every row."""
+        return self.neighbours_of(torch.arange(self.rows, dtype=torch.int32, device=self.device))
 
     @_table
     def tap_sources(self) -> Tensor:

@@ -93,7 +93,7 @@ def _two_pass_moments(x: Tensor, layout: Layout, groups: int, correction: int, e
     dtype = torch.promote_types(x.dtype, torch.float32)
     means: list[Tensor] = []
     variances: list[Any] = []
-    for level in layout.split(x):
+    for level in layout.split(x.to(dtype) if torch.compiler.is_exporting() else x):
         # An export may run in half precision, where a plain sum overflows, so its terms are scaled down first.
         scale = 2**-12 if torch.compiler.is_exporting() else 1
         mean = _group_mean(_sum_positions(level, dtype, scale) / (level.shape[1] * scale), groups)

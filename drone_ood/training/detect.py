@@ -180,9 +180,8 @@ class DetectionTask(LightningModule):
         if self._predictor is None:  # made here, once the ranks have shared their buffers
             self.log_steps()
             self._predictor = TorchPredictor.of(
-                self._scored_model(), self.data_config, self.config.trainer, self.device
+                self._scored_model(), self.data_config, self.config.trainer, self.device, self.under_protocol
             )
-            self._predictor.under_protocol = self.under_protocol
         for result in self._predictor.for_scoring(batch):
             self.evaluator.update(*result)
 

@@ -1,13 +1,14 @@
 """Running a detector in PyTorch."""
 
 import copy
+import platform
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from drone_ood.data.images import Resize
 from drone_ood.devices import allows_half, choose_device, make_current
-from drone_ood.inference.fusion import fuse_detector
+from drone_ood.inference.fusion import fuse_detector, to_half
 from drone_ood.inference.graphs import GraphCache
 from drone_ood.inference.placement import LevelMasks, place
 from drone_ood.inference.predictor import TAIL_SCORE, Prediction, Predictor
@@ -19,18 +20,19 @@ from drone_ood.sparse import backend
 from drone_ood.sparse.conv import break_even
 from drone_ood.structures import SHOWN_SCORE, Batch, Detections
 
+_X86 = "x86_64", "AMD64"
+
 
 @torch.no_grad()
 def optimise(model: Detector, device: torch.device, half: bool) -> Detector:
     """A copy of `model` for inference alone, with its norms and neck folded."""
     model = copy.deepcopy(model).to(device).eval()
-    fuse_detector(model, cudnn=half and backend.has_kernels(device))
+    has_onednn = device.type == "cpu" and torch.backends.mkldnn.is_available() and platform.machine() in _X86
+    fuse_detector(model, "cudnn" if half and backend.has_kernels(device) else "onednn" if has_onednn else None, half)
     if isinstance(model.neck, FPN) and FoldedFPN.saves_work(model.neck):
         model.neck = FoldedFPN(model.neck)
-    if half:  # the head's norms and all decoding stay in single precision
-        layers = [module for module in model.modules() if isinstance(module, nn.Conv2d | nn.Linear)]
-        for part in (model.backbone, model.neck, *layers):
-            part.half()
+    if half:
+        to_half(model)
     model.to(memory_format=torch.channels_last)
     return model.requires_grad_(False)
 
@@ -45,8 +47,9 @@ class TorchPredictor(Predictor):
         half: bool = True,
         resize: Resize | None = None,
         tile: int | None = None,
+        under_protocol: bool = False,
     ) -> None:
-        super().__init__(device, resize or Resize(None), tile, model.nms_iou)
+        super().__init__(device, resize or Resize(None), tile, model.nms_iou, under_protocol)
         make_current(device)
         with torch.autocast(device.type, enabled=False):  # or validation would fold the weights in half precision
             self.model = optimise(model, device, half and device.type == "cuda")
@@ -54,11 +57,15 @@ class TorchPredictor(Predictor):
 
     @staticmethod
     def of(
-        model: Detector, data: DataConfig, trainer: TrainerConfig, device: torch.device | None = None
+        model: Detector,
+        data: DataConfig,
+        trainer: TrainerConfig,
+        device: torch.device | None = None,
+        under_protocol: bool = False,
     ) -> "TorchPredictor":
         """The predictor that these sections of a config ask for."""
         device = device or choose_device(trainer)
-        return TorchPredictor(model, device, allows_half(trainer.precision), Resize.of(data), data.tile)
+        return TorchPredictor(model, device, allows_half(trainer.precision), Resize.of(data), data.tile, under_protocol)
 
     def level_masks(self, batch: Batch, image: int, found: Prediction) -> list[LevelMasks]:
         if found.masks is None:

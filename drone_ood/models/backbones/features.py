@@ -10,6 +10,7 @@ import torchvision
 from torch import Tensor, nn
 
 from drone_ood.errors import InputError
+from drone_ood.imports import import_timm
 from drone_ood.settings import Natural
 
 BACKBONES: dict[str, Callable[..., nn.Module]] = {}
@@ -29,6 +30,8 @@ class Backbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    is_std_folded = False
+    """Whether the first convolution has been divided by `std`, for inference."""
 
     def __init__(
         self,
@@ -105,7 +108,10 @@ class Backbone(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.body((images.contiguous(memory_format=torch.channels_last) - self.mean).div_(self.std))
+        # Whole lines at a time, since no runtime vectorises over a pixel's three values.
+        lines = images.permute(0, 2, 3, 1).flatten(2) - self.mean.flatten().repeat(images.shape[3])
+        centred = lines.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
+        maps = self.body(centred if self.is_std_folded else centred.div_(self.std))
         return self._channels_first([maps[index] for index in self.picks])
 
 
@@ -130,8 +136,7 @@ class _ShuffleNetStages(nn.ModuleList):
 
 
 def _create(name: str, pretrained: bool) -> nn.Module:
-    import timm  # it takes a second to load, which commands without a model need not wait for
-
+    timm = import_timm()  # it takes a second to load, which commands without a model need not wait for
     logging.getLogger("timm").setLevel(logging.ERROR)  # it reports the classifier's weights as unexpected
     shufflenets = torchvision.models.list_models(include="shufflenet*")
     # Only the libraries' own names pass: a hub address in a checkpoint must not make loading reach the network.

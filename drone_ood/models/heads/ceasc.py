@@ -15,6 +15,7 @@ from itertools import cycle
 from typing import NamedTuple, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from drone_ood.errors import choose
@@ -24,7 +25,7 @@ from drone_ood.models.heads.masks import GumbelMask, LayerwiseAMM, MaskPolicy, M
 from drone_ood.models.heads.norms import NORMS, ActiveOutputs, SparseNorm
 from drone_ood.settings import Probability
 from drone_ood.sparse.backward import Support, closed_gate
-from drone_ood.sparse.conv import ActiveRows, Epilogue
+from drone_ood.sparse.conv import ActiveRows, Epilogue, TracedRows
 from drone_ood.sparse.dense import dense_conv
 from drone_ood.sparse.layout import Layout
 from drone_ood.sparse.norm import Moments, group_moments
@@ -81,6 +82,17 @@ class SparseTower(Tower):
     def infer(self, x: Tensor, layout: Layout, keep: Tensor, rows: ActiveRows) -> Tensor:
         """`[rows, outputs]`, computed only at the `rows` that the mask `keep` lists."""
         residual, moments = self._residual_and_moments(x, layout, keep)
+        if not isinstance(rows, TracedRows) or rows.valid is not None or self._layers()[0][1].reads_outputs:
+            return self._infer_layers(x, residual, moments, layout, keep, rows)
+        narrow, support, places = rows.narrowed
+        output = self._infer_layers(
+            F.embedding(support, x), F.embedding(support, residual), moments, layout, keep, narrow
+        )
+        return F.embedding(places, torch.cat([output, self.inactive[None].to(output.dtype)]))
+
+    def _infer_layers(
+        self, x: Tensor, residual: Tensor, moments: Moments | None, layout: Layout, keep: Tensor, rows: ActiveRows
+    ) -> Tensor:
         canvas = residual.relu()
         for conv, norm in self._layers():
             if norm.reads_outputs:

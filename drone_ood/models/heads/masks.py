@@ -37,7 +37,7 @@ class MaskPolicy(nn.Conv2d):
         super().__init__(1, 1, 3, padding=1, device="meta")
         self.threshold_logit = 0.0
         self.budget: int | None = None
-        """The most positions that `select` keeps. With one, no shape depends on the image."""
+        """The most positions of an image that `select` keeps. With one, no shape depends on the image."""
 
     def for_branch(self, width: int, threshold: float, start: float) -> "MaskPolicy":
         """A copy with weights of its own, whose bias is at the probability `start`."""
@@ -57,10 +57,11 @@ class MaskPolicy(nn.Conv2d):
         wanted = logits >= self.threshold_logit
         if self.budget is None:
             return Selection(wanted, active_rows(wanted, x, layout, crowded))
-        best, top = logits.topk(min(self.budget, layout.rows))
-        valid = best >= self.threshold_logit
-        kept = torch.zeros_like(logits).index_put((top,), valid.float())
-        return Selection(kept > 0, TracedRows(top, layout, valid), wanted.float().sum() - kept.sum())
+        best, positions = layout.by_image(logits).topk(min(self.budget, sum(layout.areas)))
+        top = layout.rows_of(torch.arange(layout.batch).repeat_interleave(best.shape[1]), positions.flatten())
+        valid = best.flatten() >= self.threshold_logit
+        kept = torch.zeros_like(logits).index_put((top,), valid.float()) > 0
+        return Selection(kept, TracedRows(top, layout, valid), (wanted & ~kept).long().sum())
 
     def sample(self, logits: Tensor, layout: Layout, positives: Tensor | None) -> Tensor:
         """A `[rows]` gate to train under. `positives` is `[batch, positions]`, from 0 to 1."""
