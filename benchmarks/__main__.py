@@ -8,7 +8,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do; it spe
 
 import torch
 
-from benchmarks import datasets, deployment, growth, inference, loading, peers, scaling, training
+from benchmarks import datasets, deployment, growth, inference, loading, peers, scaling, tracking, training
 from drone_ood.files import write_json
 from drone_ood.reporting.tables import print_table
 
@@ -25,6 +25,7 @@ COMPARISONS = {
     "loader": loading.loader,
     "datasets": datasets.datasets,
     "growth": growth.growth,
+    "tracking": tracking.tracking,
 }
 
 

@@ -12,19 +12,20 @@ if TYPE_CHECKING:
     from drone_ood.api.export import export
     from drone_ood.api.inspect import inspect
     from drone_ood.api.load import load
+    from drone_ood.api.model import Model
     from drone_ood.api.predict import predict
     from drone_ood.api.report import report
     from drone_ood.api.run_folder import Run
     from drone_ood.api.train import train
     from drone_ood.config.registry import register
-    from drone_ood.inference.model import Model, Result
+    from drone_ood.reporting.result import Result
 
 __all__ = ["InputError", "Model", "Result", "Run", "load", "register"]
 __all__ += ["benchmark", "evaluate", "export", "inspect", "predict", "report", "train"]
 
 _HOMES = {
-    "Model": "inference.model",
-    "Result": "inference.model",
+    "Model": "api.model",
+    "Result": "reporting.result",
     "Run": "api.run_folder",
     "register": "config.registry",
 }

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchvision.ops import batched_nms
 
 _FEW_BOXES = 10_000
+_SAME_OBJECT_IOU = 0.7
 
 
 def paired_iou(first: Tensor, second: Tensor) -> Tensor:
@@ -58,6 +59,11 @@ def touching_pairs(boxes: Tensor, labels: Tensor) -> Tensor:
     occupied = coo_array((np.ones(len(box), bool), (box, np.unique(keys, return_inverse=True)[1]))).tocsr()
     pairs = torch.from_numpy(np.array((occupied @ occupied.T).nonzero())).long()
     return pairs[:, pairs[0] != pairs[1]]
+
+
+def one_for_each_object(boxes: Tensor, scores: Tensor, iou: float = 0.0) -> Tensor:
+    """The boxes that stay, best first, when each object keeps only that of its likeliest class."""
+    return nms(boxes, scores, torch.zeros_like(scores), max(_SAME_OBJECT_IOU, iou))
 
 
 def nms(boxes: Tensor, scores: Tensor, labels: Tensor, iou: float) -> Tensor:

@@ -1,9 +1,16 @@
 """The one error that means "your input is wrong" rather than "the program is wrong"."""
 
+import re
 from collections.abc import Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def without_secrets(text: str) -> str:
+    """`text` with its addresses cut short of user names, passwords and the settings in which cameras also take them."""
+    text = re.sub(r"(?<=\w://).*@", "", text)
+    return re.sub(r"(\w://[^/?\s]*[^?=&;\s]*?)(?:\?|/[^/?\s]*[=&;])\S*", r"\1", text)
 
 
 class InputError(Exception):
@@ -11,6 +18,9 @@ class InputError(Exception):
 
     Further arguments are further problems of the same file, which `drone-ood inspect` lists.
     """
+
+    def __init__(self, *problems: object) -> None:
+        super().__init__(*(without_secrets(str(problem)) for problem in problems))
 
     def __str__(self) -> str:
         return str(self.args[0])

@@ -1,5 +1,6 @@
 """The typed sections of a config, which the layers below `config/` receive. Nothing here imports PyTorch."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
@@ -10,6 +11,10 @@ T = TypeVar("T")
 
 THRESHOLDS = "head.threshold detector.min_score detector.nms_iou detector.candidates detector.max_detections"
 """The settings of a network that change no weight."""
+
+CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,2})")
+ADDRESS = re.compile(r"\w{2,}://.*", re.DOTALL)
+"""The forms of `source` that are not paths."""
 
 Count = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]

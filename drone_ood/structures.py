@@ -18,7 +18,10 @@ NO_CLASS = -2
 """Label of an ignored object that belongs to none of the dataset's classes."""
 
 SHOWN_SCORE = 0.3
-"""The score from which detections are given to a user who names no other."""
+"""The score from which detections are given to a user, for a class that has no threshold of its own."""
+
+TAIL_SCORE = 0.05
+"""No default limit drops a box with a higher score, and no class's threshold is lower."""
 
 SIZE_MULTIPLE = 32
 """Network inputs are padded to a multiple of this."""
@@ -86,6 +89,10 @@ class Detections(NamedTuple):
     boxes: Tensor
     scores: Tensor
     labels: Tensor
+
+    def take(self, which: Tensor | np.ndarray | slice) -> "Detections":
+        """Those at the given positions, or where a mask is true."""
+        return Detections(self.boxes[which], self.scores[which], self.labels[which])
 
 
 class MaskStats(NamedTuple):

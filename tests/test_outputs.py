@@ -14,6 +14,7 @@ import torch
 
 import drone_ood
 from drone_ood.api.run_folder import RunFolder
+from drone_ood.data.images import Resize
 from drone_ood.inference.predictor import Prediction, Predictor
 from drone_ood.reporting import annotated, predictions
 from drone_ood.reporting.plots import read_history
@@ -168,8 +169,11 @@ def test_predict_says_that_a_mask_is_shut(trained, tmp_path, capsys):
 def test_one_object_gets_one_box_but_a_rider_keeps_theirs(monkeypatch):
     boxes = torch.tensor([[0.0, 0, 40, 20], [1, 0, 41, 20], [10, 0, 30, 18]])
     found = Prediction(Detections(boxes, torch.tensor([0.9, 0.5, 0.4]), torch.arange(3)), None, 1.0)
-    monkeypatch.setattr(Predictor, "__call__", lambda *_: [found])
-    assert Predictor(torch.device("cpu"), None, None, 0.6).objects(None).detections.labels.tolist() == [0, 2]
+    monkeypatch.setattr(Predictor, "run", lambda *_: [found])
+    assert Predictor(torch.device("cpu"), Resize(64), None, 0.6, False).objects(None).detections.labels.tolist() == [
+        0,
+        2,
+    ]
 
 
 def test_predicts_own_results_score_as_the_checkpoint_does(trained, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from drone_ood.api.run_folder import Run, RunFolder
+from drone_ood.api.run_folder import MODEL_PLOTS, SCORE_PLOTS, Run, RunFolder
 from drone_ood.api.session import Settings, as_request, configure, splits_for
 from drone_ood.config.schema import EvalConfig
 from drone_ood.data.splits import Splits
@@ -17,6 +17,7 @@ from drone_ood.metrics.results import FORMATS
 from drone_ood.metrics.results.base import ResultFormat, as_detections
 from drone_ood.metrics.results.predictions import own_predictions, read_predictions
 from drone_ood.reporting import plots
+from drone_ood.reporting.errors import class_table, draw_errors
 from drone_ood.reporting.examples import draw_examples
 from drone_ood.structures import Detections, MaskStats
 
@@ -32,12 +33,13 @@ def evaluate(*settings: Settings) -> Run:
     folder = RunFolder(config.run_dir)
     if folder.config.exists():
         raise InputError(f"run_dir={folder.dir} holds a training run, whose scores would be lost. Choose another.")
-    outputs = [folder.metrics, folder.plots / "precision_recall.png"]
+    outputs = [folder.metrics, folder.classes, *(folder.plots / f"{name}.png" for name in SCORE_PLOTS)]
     results = [folder.results, folder.results.with_suffix(".zip")]
     if not any(map(Path(config.predictions or "").resolve().is_relative_to, map(Path.resolve, results))):
-        outputs += [*results, *(folder.plots / f"{name}.png" for name in ("predictions", "masks", "similarity"))]
+        outputs += [*results, *(folder.plots / f"{name}.png" for name in MODEL_PLOTS)]
     with folder.writing(outputs, [config.predictions, config.data.root]) as clear:
         stats: dict[int, MaskStats] = {}
+        thresholds = None
         if artifact is None:
             splits = Splits(config.data, config.shift, need_images=False)
             found, figures = _read_results(config, splits), {}
@@ -47,17 +49,24 @@ def evaluate(*settings: Settings) -> Run:
             found, stats = detect_split(predictor, splits, config.trainer)
             found = {image: _relabelled(detections, labels) for image, detections in found.items()}
             figures = draw_examples(predictor, splits, artifact.metadata.class_names)
+            if stored := artifact.metadata.thresholds:
+                thresholds = [stored[labels.tolist().index(at)] for at in range(len(splits.source.class_names))]
         values: dict[str, float] = {}
+        table = []
         if splits.is_labelled:
-            values, curves = score_split(splits, found, stats)
+            values, curves, errors = score_split(splits, found, stats, thresholds=thresholds)
+            assert errors is not None
+            table = class_table(errors, splits.source.class_names, values)
+            figures |= draw_errors(errors, splits.source.class_names)
             figures["precision_recall"] = plots.plot_precision_recall(curves)
         clear()
         if artifact:
             _format(splits).write(folder.results, found)
         if values:
             write_json(folder.metrics, values)
+            write_json(folder.classes, table)
         plots.save_plots(folder.plots, figures)
-    return Run(folder.dir, values)
+    return Run(folder.dir, values, classes=table)
 
 
 def _relabelled(detections: Detections, labels: Tensor) -> Detections:

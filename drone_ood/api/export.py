@@ -23,6 +23,7 @@ from drone_ood.inference.artifact import Artifact, ExportOptions, Metadata, writ
 from drone_ood.inference.runtimes import open_predictor
 from drone_ood.inference.runtimes.exported import network_size
 from drone_ood.inference.runtimes.pytorch import TorchPredictor
+from drone_ood.settings import ADDRESS
 from drone_ood.structures import Batch
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,9 @@ def _metadata(config: ExportConfig, artifact: Artifact) -> Metadata:
     options = {key: value for key, value in config.data.options.items() if key != "url"}
     config = replace(config, data=replace(config.data, root=None, domains=None, options=options))
     metadata = Metadata.of(config, artifact.metadata.class_names, artifact.metadata.split)
-    metadata = replace(metadata, settings={key: metadata.settings[key] for key in STORED_KEYS})
+    metadata = replace(
+        metadata, settings={key: metadata.settings[key] for key in STORED_KEYS}, thresholds=artifact.metadata.thresholds
+    )
     if config.format == "weights":
         return metadata
     resize = Resize.of(config.data)
@@ -92,8 +95,10 @@ def _metadata(config: ExportConfig, artifact: Artifact) -> Metadata:
 def _images(config: ExportConfig, artifact: Artifact) -> Iterator[np.ndarray]:
     """Images spread over `source`, or over the model's training set if that is at hand."""
     if config.source:
+        if ADDRESS.fullmatch(config.source):
+            raise InputError("export takes files as its source, and no address.")
         stream = Stream(config.source, RunFolder(config.run_dir).is_pictures, config.data.decoding)
-        chosen = _spread(len(stream))
+        chosen = _spread(stream.length)
         yield from (frame.read() for at, frame in enumerate(stream) if at in chosen)
     elif config.data.name == "demo" or os.path.exists(config.data.root or ""):
         train = Splits(config.data, config.shift, stored=artifact.metadata.split).for_training[0]

@@ -34,12 +34,13 @@ from drone_ood.nas.strategy import STRATEGIES
 from drone_ood.profiling.profile import quick_cost
 from drone_ood.reporting import plots
 from drone_ood.reporting.cells import draw_cells
+from drone_ood.reporting.errors import class_table, draw_errors, worst_images
 from drone_ood.reporting.examples import draw_examples, draw_features, example_batches
 from drone_ood.settings import FitConfig, plain
 from drone_ood.training.checkpointing import POSITION, RunCheckpoint
 from drone_ood.training.detect import DetectionTask
 from drone_ood.training.history import HistoryLogger
-from drone_ood.training.loggers import log_results, open_loggers
+from drone_ood.training.loggers import log_errors, log_results, open_loggers
 from drone_ood.training.progress import Progress
 from drone_ood.training.ranks import device_count, is_first_rank
 from drone_ood.training.search import SearchTask
@@ -194,25 +195,33 @@ def _say_finished(config: TrainConfig, folder: RunFolder) -> None:
 
 def _report(config: TrainConfig, task: DetectionTask, data: DetectionData, best: Scores, loggers: list[Logger]) -> None:
     """Score the best checkpoint if validation has not, measure its cost, and draw the plots."""
-    folder, splits, scores = RunFolder(config.run_dir), data.splits, Scores(task.named(best), best.curves)
-    model = folder.read_model(folder.best).build(config)
+    folder, splits, scores = RunFolder(config.run_dir), data.splits, best._replace(values=task.named(best))
+    model, names = (artifact := folder.read_model(folder.best)).build(config), splits.source.class_names
     predictor = TorchPredictor.of(model, config.data, config.trainer, under_protocol=task.under_protocol)
-    if data.has_separate_test and config.trainer.limit_val_batches:
-        final = score_split(splits, *detect_split(predictor, splits, config.trainer))
-        scores = Scores(final.values | scores.values, final.curves)
+    # A checkpoint from before a resume has kept its scores, but not its errors.
+    if (data.has_separate_test or (scores.values and not scores.errors)) and config.trainer.limit_val_batches:
+        found = detect_split(predictor, splits, config.trainer)
+        final = score_split(splits, *found, thresholds=artifact.metadata.thresholds)
+        scores = final._replace(values=final.values | scores.values)
     write_json(folder.metrics, scores.values)
     cost = quick_cost(model, predictor, example_batches(splits, predictor.resize))
     write_json(folder.cost, cost)
 
-    figures, history = draw_examples(predictor, splits, splits.source.class_names), plots.read_history(folder.history)
+    figures, history = draw_examples(predictor, splits, names), plots.read_history(folder.history)
     figures |= {"losses": plots.plot_losses(history), "precision_recall": plots.plot_precision_recall(scores.curves)}
+    if scores.errors:
+        write_json(folder.classes, table := class_table(scores.errors, names, scores.values))
+        figures |= draw_errors(scores.errors, names)
+        log_errors(loggers, table, partial(worst_images, scores.errors), names, task.global_step)
+    if f"{task.prefix}{task.evaluator.monitor}" in history:
+        figures["ap"] = plots.plot_ap(history)
     if any(name.startswith("mask_") for name in history):
         figures["active"] = plots.plot_active(history)
     if splits.shift or config.ood.name != "erm":
         figures |= draw_features(model, splits)
     if isinstance(task, SearchTask):
-        found = plain(task.search.genotype())
-        figures["cells"] = draw_cells({kind: found[kind] for kind in ("normal", "reduction")})
+        cells = plain(task.search.genotype())
+        figures["cells"] = draw_cells({kind: cells[kind] for kind in ("normal", "reduction")})
         figures["search"] = plots.plot_search(history)
     summary = scores.values | {f"cost/{name}": value for name, value in cost.items()}
     log_results(loggers, summary, plots.save_plots(folder.plots, figures), task.global_step)

@@ -1,21 +1,24 @@
 """`drone_ood.predict`."""
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import islice
 
-import numpy as np
 from tqdm import tqdm
 
+from drone_ood.api.model import Model
 from drone_ood.api.run_folder import Run, RunFolder
 from drone_ood.api.session import Settings, as_request, configure
-from drone_ood.data.samples import single_batch
-from drone_ood.data.streams import Frame, Stream, ahead
+from drone_ood.config.schema import PredictConfig
+from drone_ood.data.live import LiveSource
+from drone_ood.data.streams import open_source
 from drone_ood.errors import InputError
-from drone_ood.inference.runtimes import open_predictor
-from drone_ood.reporting.annotated import MediaWriter
-from drone_ood.reporting.predictions import PredictionWriter
-from drone_ood.structures import Batch
+from drone_ood.reporting.datasets import DATASETS
+from drone_ood.reporting.predictions import CountWriter, GeoJsonWriter, JsonWriter, PictureWriter, Writer
+from drone_ood.reporting.result import Result
 
 log = logging.getLogger(__name__)
 
@@ -24,41 +27,76 @@ def predict(*settings: Settings) -> Run:
     """Detect objects in every frame of `source`. Unreadable files are skipped, and are the result's `errors`."""
     config, artifact = configure(as_request("predict", settings))
     if artifact is None or config.source is None:
-        raise InputError("predict needs source=IMAGE, FOLDER, GLOB or VIDEO.")
-    folder, errors, computed = RunFolder(config.run_dir), [], 0.0
-    stream = Stream(config.source, folder.is_pictures, config.data.decoding)
-    if folder.predictions.exists():  # earlier results do not give way to nothing
-        stream.check()
-    predictor = open_predictor(artifact, config, config.data, config.trainer)
+        raise InputError("predict needs source=IMAGE, FOLDER, GLOB, VIDEO, URL or CAMERA_NUMBER.")
+    folder, errors, boxes, done = RunFolder(config.run_dir), [], 0, 0
+    frames = open_source(config.source, folder.is_pictures, config.data.decoding, config.stride, config.timeout)
+    model, is_remote = Model(artifact, config), isinstance(frames, LiveSource)
+    labels, outputs = (
+        model.chosen(config.classes),
+        [folder.predictions, folder.annotated, folder.counts, folder.geojson],
+    )
+    outputs += [folder.dir / name for name in DATASETS if name in config.saved]
 
-    def prepare(frame: Frame) -> tuple[Frame, np.ndarray, Batch]:
-        pixels = frame.read()
-        return frame, pixels, single_batch(pixels, predictor.resize)
+    def note(error: InputError) -> None:
+        errors.append(str(error))
+        if not is_remote:
+            log.error("error: %s", error)
 
-    media = MediaWriter(folder.annotated) if config.annotate else None
-    with folder.writing([folder.predictions, folder.annotated], stream.files) as clear:
+    def write(image_id: int, result: Result) -> None:
+        for writer in writers:
+            writer.add(image_id, result)
+
+    with closing(frames), folder.writing(outputs, frames.files) as clear, ExitStack() as stack:
+        if is_remote or folder.manifest.exists():  # earlier results do not give way to nothing
+            frames.check()
         clear()
-        with (
-            closing(PredictionWriter(folder.predictions, media, artifact.metadata.class_names)) as outputs,
-            closing(ahead(prepare, stream, depth=2 if predictor.device.type == "cpu" else 6)) as prepared,
-            ThreadPoolExecutor(1) as writer,
-        ):
-            written, quiet = writer.submit(lambda: None), not config.trainer.enable_progress_bar
-            for image_id, future in enumerate(tqdm(prepared, "Detecting", len(stream), unit="frame", disable=quiet)):
-                try:
-                    frame, pixels, batch = future.result()
-                except InputError as error:
-                    log.error("error: %s", error)
-                    errors.append(str(error))
-                    continue
-                found = predictor.objects(batch)
-                mask, computed = predictor.coverage(batch, found) if config.masks else None, computed + found.active
-                written.result()
-                written = writer.submit(outputs.add, image_id, frame, pixels, found.detections, mask)
-            written.result()
-    if not outputs.count and len(errors) < len(stream):
-        hint = f"nothing scores {config.detector.options['min_score']}. Lower min_score"
-        log.warning(
-            "Nothing was found: %s.", hint if computed else "the model's masks stayed shut. Lower head.threshold"
+        counter = CountWriter(folder.counts, [model.classes[label] for label in labels])
+        writers = _open_writers(config, folder, model, counter, stack)
+        results = islice(
+            stack.enter_context(closing(model.results(frames, config.track, labels, note))), config.max_frames
         )
-    return Run(folder.dir, {"detections": outputs.count}, folder.predictions, errors)
+        background, quiet = stack.enter_context(ThreadPoolExecutor(1)), not config.trainer.enable_progress_bar
+        written, total = (
+            background.submit(lambda: None),
+            min(filter(None, (frames.length, config.max_frames)), default=None),
+        )
+        for result in tqdm(results, "Detecting", total, unit="frame", disable=quiet):
+            written.result()
+            written, boxes, done = background.submit(write, done + len(errors), result), boxes + len(result), done + 1
+        written.result()
+    if frames.dropped:
+        log.info("%d frames were dropped to keep up with the source.", frames.dropped)
+    if is_remote and errors:
+        raise InputError(f"{errors[0]} The results so far are in {folder.dir}")
+    if "geojson" in config.saved and not folder.geojson.exists():
+        log.warning("There is no GeoJSON, as the source has no mosaic and no photo with a GPS position.")
+    if done and not boxes:
+        log.warning("Nothing was found: %s.", _advice(config, model))
+    metrics = {"detections": boxes} | ({"counts": counter.counts} if counter.counts and done else {})
+    return Run(folder.dir, metrics, folder.predictions if "json" in config.saved else None, errors)
+
+
+def _open_writers(
+    config: PredictConfig, folder: RunFolder, model: Model, counter: Writer, stack: ExitStack
+) -> list[Writer]:
+    makers: dict[str, Callable[[], Writer]] = {
+        "json": partial(JsonWriter, folder.predictions),
+        **{
+            name: partial(kind, folder.dir / name, model.classes, config.save_images) for name, kind in DATASETS.items()
+        },
+    }
+    writers = [stack.enter_context(closing(make())) for name, make in makers.items() if name in config.saved]
+    if config.save is None or "geojson" in config.saved:
+        writers.append(stack.enter_context(closing(GeoJsonWriter(folder.geojson, cameras="geojson" in config.saved))))
+    if config.annotate:
+        writers.append(stack.enter_context(closing(PictureWriter(folder.annotated))))
+    return [counter, *writers]
+
+
+def _advice(config: PredictConfig, model: Model) -> str:
+    if not model.has_computed:
+        return "the model's masks stayed shut. Lower head.threshold"
+    lowest = min(model.thresholds.values())
+    return (
+        f"nothing scores {lowest:g} or its class's threshold{' in three nearby frames' * config.track}. Lower min_score"
+    )

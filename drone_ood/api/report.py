@@ -1,5 +1,8 @@
 """`drone_ood.report`."""
 
+from collections.abc import Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from os import PathLike
 from pathlib import Path
 
@@ -12,8 +15,13 @@ _COSTS = {"mask/active": 3, "mask/recall": 3, "gmac": 1, "fps": 1, "million_para
 """Columns after the scores, with their decimals."""
 
 
-def report(sweep_dir: str | PathLike[str], run_dir: str | PathLike[str] | None = None) -> Run:
-    """Tabulate and plot the jobs under a folder, by default into that folder. The result's `path` is `report.md`."""
+def report(
+    sweep_dir: str | PathLike[str], run_dir: str | PathLike[str] | None = None, columns: Sequence[str] = ()
+) -> Run:
+    """Tabulate and plot the jobs under a folder, by default into that folder. The result's `path` is `report.md`.
+
+    `columns` are the names of scores and costs to show, or shell patterns for them.
+    """
     out, jobs = Path(run_dir or sweep_dir).expanduser(), []
     for folder in RunFolder(Path(sweep_dir).expanduser()).jobs():
         if (status := folder.read_status())["state"] != "duplicate":
@@ -26,10 +34,13 @@ def report(sweep_dir: str | PathLike[str], run_dir: str | PathLike[str] | None =
     scores = [name for name in found if name.endswith(("/AP", "/AP50")) and not name.startswith(("domain/", "val/"))]
     protocol = scores[0].split("/")[-2] if scores else ""
     scores = [name for name in scores if name.split("/")[-2] == protocol or name.count("/") == 1]
-    columns = dict.fromkeys(scores, 2) | _COSTS
-    readable = [[*rows[0].settings, *columns, "runs"], *(_readable(row, columns) for row in rows)]
-    header = [*rows[0].settings, *(name + part for name in columns for part in ("", " std")), "runs"]
-    numeric = [header, *(_numeric(row, list(columns)) for row in rows)]
+    shown = dict.fromkeys(scores, 2) | _COSTS
+    if columns:
+        shown = {name: _COSTS.get(name, 2) for pattern in columns for name in _matching(pattern, list(found))}
+        scores = [name for name in shown if "AP" in name] or scores
+    readable = [[*rows[0].settings, *shown, "runs"], *(_readable(row, shown) for row in rows)]
+    header = [*rows[0].settings, *(name + part for name in shown for part in ("", " std")), "runs"]
+    numeric = [header, *(_numeric(row, list(shown)) for row in rows)]
 
     texts = {"md": formats.markdown(readable), "tex": formats.latex(readable), "csv": formats.spreadsheet(numeric)}
     points = {
@@ -42,6 +53,13 @@ def report(sweep_dir: str | PathLike[str], run_dir: str | PathLike[str] | None =
             (out / f"report.{suffix}").write_text(text, encoding="utf-8")
         plots.save_plots(out, {"accuracy_latency": plots.plot_accuracy_latency(points, "".join(scores[:1]))})
     return Run(out, path=out / "report.md")
+
+
+def _matching(pattern: str, names: list[str]) -> list[str]:
+    if found := [name for name in names if name == pattern or fnmatchcase(name, pattern)]:
+        return found
+    close = get_close_matches(pattern, names)
+    raise InputError(f"No run has a column {pattern}." + f" Close: {', '.join(close)}." * bool(close))
 
 
 def _readable(row: Row, columns: dict[str, int]) -> list[str]:

@@ -4,17 +4,18 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
+from msgspec import structs
 
 import drone_ood
 from drone_ood.config.migrations import migrate_entries, migrate_settings
 from drone_ood.config.request import from_stored
-from drone_ood.config.schema import SHIPPED, TrainConfig
+from drone_ood.config.schema import DATASET_FORMATS, SHIPPED, TrainConfig
 from drone_ood.errors import InputError
 from drone_ood.files import read_json, read_yaml, replacing, write_json
 from drone_ood.inference.artifact import FORMAT, Artifact
@@ -22,7 +23,9 @@ from drone_ood.settings import plain
 
 EXPORTS = {"weights": "model.ckpt", "onnx": "model.onnx", "onnx_fixed": "model_fixed.onnx", "openvino": "model.xml"}
 
-_PLOTS = ("predictions", "masks", "similarity", "losses", "active", "precision_recall", "features", "cells", "search")
+SCORE_PLOTS = ("precision_recall", "thresholds", "confusion", "worst")
+MODEL_PLOTS = ("predictions", "masks", "similarity")
+_PLOTS = (*SCORE_PLOTS, *MODEL_PLOTS, "losses", "ap", "active", "features", "cells", "search")
 _INCIDENTAL = ("run_dir", "logger", "stretch", "resume", "checkpoint_minutes")
 
 
@@ -39,6 +42,8 @@ class Run:
     """The inputs that it could not use and went past."""
     score: float | None = None
     """The AP that chose a training run's checkpoint."""
+    classes: list[dict[str, Any]] = field(default_factory=list)
+    """The table by class of `train` and `eval`, as in `classes.json`."""
 
     def __fspath__(self) -> str:
         return str(self.path or self.dir)
@@ -74,6 +79,8 @@ class RunFolder:
         self.predictions, self.annotated = self.dir / "predictions.json", self.dir / "annotated"
         self.dataset, self.problems = self.dir / "dataset.json", self.dir / "problems.txt"
         self.benchmark, self.split = self.dir / "benchmark.json", self.dir / "split.json"
+        self.classes, self.counts = self.dir / "classes.json", self.dir / "counts.json"
+        self.geojson = self.dir / "predictions.geojson"
         self.agreement, self.manifest = self.dir / "agreement.json", self.dir / ".written.json"
 
     @property
@@ -84,7 +91,11 @@ class RunFolder:
     @staticmethod
     def read_model(path: str | Path) -> Artifact:
         """A stored model of any format so far. A folder stands for its best checkpoint, or its export."""
-        path = Path(drone_ood.__file__).parent / f"weights/{SHIPPED}.ckpt" if path == SHIPPED else path
+        if path == SHIPPED:
+            shipped = RunFolder.read_model(Path(drone_ood.__file__).parent / f"weights/{SHIPPED}.ckpt")
+            by_name = read_json(shipped.path.with_suffix(".json"), dict[str, float])
+            thresholds = tuple(by_name[name] for name in shipped.metadata.class_names)
+            return replace(shipped, metadata=structs.replace(shipped.metadata, thresholds=thresholds))
         places = [RunFolder(path).best, *(Path(path, name) for name in EXPORTS.values())]
         found = next(filter(Path.is_file, places), places[0]) if Path(path).is_dir() else Path(path)
         return Artifact.read(found, migrate_entries)
@@ -94,8 +105,10 @@ class RunFolder:
         return any(path for run in (self, self.search) for path in run.last.parent.glob("*.ckpt"))
 
     def is_pictures(self, folder: Path) -> bool:
-        """Whether `folder` is where this run draws its pictures, or where any earlier one did."""
+        """Whether `folder` is where this run draws its pictures, or where any earlier one drew or copied some."""
         other = RunFolder(folder.parent)
+        if folder.name in DATASET_FORMATS and other.manifest.exists():
+            return any(json.loads(name).startswith(f"{folder.name}/") for name in read_json(other.manifest, dict))
         is_recorded = other.manifest.exists() or other.holds_run()
         return folder == self.annotated or (folder in (other.annotated, other.plots) and is_recorded)
 
@@ -105,7 +118,7 @@ class RunFolder:
             raise InputError(
                 f"run_dir={self.dir} already holds a run. Choose another folder, or carry on with resume=."
             )
-        own = self.config, self.metrics, self.history, self.status, self.cost, self.split, self.genotype
+        own = self.config, self.metrics, self.history, self.status, self.cost, self.split, self.genotype, self.classes
         for path in filter(Path.exists, (*own, *(self.plots / f"{name}.png" for name in _PLOTS))):
             try:
                 self.read_settings()
@@ -202,7 +215,9 @@ class RunFolder:
 
     def read_run(self) -> Run:
         """A finished training run."""
-        return Run(self.dir, read_json(self.metrics, dict[str, Any]), score=read_json(self.status, dict)["score"])
+        classes = read_json(self.classes, list[dict[str, Any]]) if self.classes.exists() else []
+        score = read_json(self.status, dict)["score"]
+        return Run(self.dir, read_json(self.metrics, dict[str, Any]), score=score, classes=classes)
 
     def read_results(self) -> dict[str, float]:
         """A finished run's scores and costs."""

@@ -18,7 +18,7 @@ from drone_ood.data.index import Index
 from drone_ood.data.source import match_classes
 from drone_ood.data.splits import Splits
 from drone_ood.devices import choose_device
-from drone_ood.errors import InputError
+from drone_ood.errors import InputError, without_secrets
 from drone_ood.inference.artifact import Artifact
 from drone_ood.settings import flatten, plain
 from drone_ood.training.auto import suitable_settings
@@ -88,7 +88,8 @@ def _checked(schema: type[Config], settings: dict[str, Any], origin: Path) -> di
 
 def describe(request: Request) -> str:
     """The config that a request would run with, as YAML."""
-    return as_yaml(plain(configure(request)[0]))
+    settings = plain(configure(request)[0])
+    return as_yaml(settings | ({"source": without_secrets(settings["source"])} if settings.get("source") else {}))
 
 
 def splits_for(artifact: Artifact, config: Config) -> tuple[Splits, torch.Tensor]:

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from drone_ood.config.request import Request
 
 _REPORT = "tabulate and plot the jobs of a sweep"
-_REPORT_HELP = {"SWEEP_DIR": "the run_dir of a sweep, or a folder of runs", "run_dir=DIR": "SWEEP_DIR by default"}
+_REPORT_HELP = {
+    "SWEEP_DIR": "the run_dir of a sweep, or a folder of runs",
+    "run_dir=DIR": "SWEEP_DIR by default",
+    "columns=[NAME,...]": "the scores and costs to show; * matches any text",
+}
 _USAGE = """usage: drone-ood COMMAND [key=value ...]
 
 commands:
@@ -72,10 +76,12 @@ def _dispatch(command: str, arguments: list[str]) -> None:
 
 
 def _report(arguments: list[str]) -> None:
-    folders = [argument for argument in arguments if not argument.startswith("run_dir=")]
+    named = dict(each.split("=", 1) for each in arguments if each.startswith(("run_dir=", "columns=")))
+    folders = [each for each in arguments if each.partition("=")[0] not in named]
     if len(folders) != 1:
-        raise InputError("usage: drone-ood report SWEEP_DIR [run_dir=DIR]")
-    run = drone_ood.report(*folders, *[each.removeprefix("run_dir=") for each in arguments if each not in folders][-1:])
+        raise InputError("usage: drone-ood report SWEEP_DIR [run_dir=DIR] [columns=[NAME,...]]")
+    columns = [name.strip() for name in named.get("columns", "").strip("[]").split(",") if name.strip()]
+    run = drone_ood.report(folders[0], named.get("run_dir"), columns)
     print(f"{Path(run).read_text(encoding='utf-8')}\nThe report is in {run.dir}")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from drone_ood.api.run_folder import Run
 from drone_ood.errors import InputError
-from drone_ood.reporting.tables import print_scores, print_table
+from drone_ood.reporting.tables import print_classes, print_scores, print_table
 from drone_ood.training.ranks import is_first_rank
 
 _SHOWN_PROBLEMS = 20
@@ -24,12 +24,16 @@ _TIMINGS = {
 
 def _scores(run: Run) -> None:
     if is_first_rank():
+        print_classes(run.classes)
         print_scores(run.metrics)
         print(f"The results are in {run.dir}")
 
 
 def _predict(run: Run) -> None:
-    print(f"{run.metrics['detections']} detections. The results are in {run.dir}")
+    if counts := {name: count for name, count in run.metrics.get("counts", {}).items() if count}:
+        print_table(["class", "objects"], ([name, f"{count:,}"] for name, count in counts.items()))
+    hint = "" if "counts" in run.metrics or not run.metrics["detections"] else " track=true counts each object once."
+    print(f"{run.metrics['detections']} detections.{hint} The results are in {run.dir}")
     if run.errors:
         raise InputError(f"{len(run.errors)} of the files could not be read. The rest are done.")
 

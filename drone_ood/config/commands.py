@@ -15,7 +15,10 @@ _TRAINING = (
 _BAR = "trainer.enable_progress_bar"
 _CKPT = "a run folder, a checkpoint, an export or drone_fast"
 _RUN_DIR = {"run_dir=DIR": "where to write; a new runs/DATE_TIME by default"}
-_DATA = {"data=NAME": "demo, visdrone, uavdt, bdd100k, coco, yolo or voc", "data.root=DIR": "the dataset's folder"}
+_DATA = {
+    "data=NAME": "demo, visdrone, uavdt, bdd100k, coco, yolo, voc, csv or mot",
+    "data.root=DIR": "the dataset's folder",
+}
 _TUNING = {
     "data.image_size=N": "the long side, or [LONG,SHORT], that images fit in",
     "data.tile=N": "detect in tiles at full resolution instead",
@@ -80,12 +83,20 @@ COMMANDS = {
         _TRAINING,
     ),
     "predict": Command(
-        "detect objects in images or video",
+        "detect, track and count in images, video, streams and mosaics",
         PredictConfig,
         {
-            "source=PATH": "an image, a video, a folder or a quoted glob",
+            "source=PATH": "an image, video, GeoTIFF, folder, quoted glob, URL or camera number",
             "ckpt=PATH": "a run, a checkpoint or an export; else drone_fast",
-            "min_score=P": "the lowest score to keep; 0.3 by default",
+            "min_score=P": "the lowest score to keep; else each class's own",
+            "classes=[NAME,...]": "keep only these classes",
+            "track=true": "follow objects through a video, and count each once",
+            "save=[NAME,...]": "json, geojson, and the datasets yolo, coco, csv and mot",
+            "save_images=false": "leave the images out of those datasets",
+            "stride=N": "take every Nth frame",
+            "max_frames=N": "stop after N frames",
+            "timeout=SECONDS": "give up on a silent URL or camera; 10 by default",
+            "gsd=METRES": "read a GeoTIFF at this size of a pixel",
             "annotate=false": "write no pictures or videos",
             "masks=true": "darken what the head skipped",
         }

@@ -5,6 +5,7 @@ from typing import Any
 
 from drone_ood.config.commands import DEVICE, NETWORK
 from drone_ood.config.registry import signature, tables
+from drone_ood.config.schema import DATASET_FORMATS
 from drone_ood.config.validation import options_of
 
 REMOVED = "mask mask.* loss.alpha loss.beta loss.lambda_* nas search search.*"
@@ -47,6 +48,11 @@ def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         ("subset", "with ckpt=", flat.get("ckpt")),
         (f"{NETWORK} {DEVICE} data.image_size data.tile data.batch_size", "on result files", flat.get("predictions")),
         ("detector.min_score", "with min_score=", flat.get("min_score") is not None),
+        (
+            "save_images",
+            "unless save= names a dataset",
+            not any(name in str(flat.get("save")) for name in DATASET_FORMATS),
+        ),
         ("masks", "with annotate=false", flat.get("annotate") is False),
         ("shape", f"with format={form}", form in ("onnx", "weights")),
         ("budget", "without a fixed shape", form != "onnx_fixed" and not flat.get("shape")),

@@ -16,11 +16,15 @@ from omegaconf.errors import OmegaConfBaseException
 from drone_ood.config.composition import CONF, GROUPS, option_path, options, search_path
 from drone_ood.config.overrides import quote_path
 from drone_ood.config.request import Request, new_run_dir
-from drone_ood.errors import InputError
+from drone_ood.errors import InputError, without_secrets
 
 
 def multirun(command: str, arguments: Sequence[str], config_dirs: Sequence[str], run: Callable[[Request], Any]) -> None:
     """Hydra expands the sweep and launches the jobs. Each one's overrides are then resolved as any other run's are."""
+    if any(
+        argument != without_secrets(argument) for argument in arguments if argument.lstrip("+").startswith("source=")
+    ):
+        raise InputError("A sweep records its settings, so it takes no address that may hold a password.")
     folders, given = search_path(config_dirs), [quote_path(argument, sweep=True) for argument in arguments]
     own = [argument for argument in given if not argument.startswith("run_dir=")]
     folder = Request(command, [argument for argument in given if argument not in own]).path("run_dir") or new_run_dir()

@@ -16,8 +16,7 @@ from drone_ood.config.schema import IMAGENET, MODEL_KEYS, PATH_KEYS, SHIPPED, Co
 from drone_ood.config.validation import UnknownKey, all_keys, nearest_key, validate
 from drone_ood.errors import InputError
 from drone_ood.nas.genotype import Genotype
-from drone_ood.settings import THRESHOLDS, flatten, plain, unflatten
-from drone_ood.structures import SHOWN_SCORE
+from drone_ood.settings import ADDRESS, CAMERA, THRESHOLDS, flatten, plain, unflatten
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +34,7 @@ def new_run_dir() -> str:
 
 def _absolute(key: str, path: object) -> str:
     is_name = (key, path) in (("ckpt", SHIPPED), ("init", SHIPPED), ("init", IMAGENET))
+    is_name |= key == "source" and bool(ADDRESS.fullmatch(str(path)) or CAMERA.fullmatch(str(path)))
     return str(path) if is_name else os.path.abspath(os.path.expanduser(str(path)))
 
 
@@ -219,10 +219,8 @@ class Request:
         """Settings that follow from others."""
         flat = flat | {"run_dir": flat.get("run_dir") or new_run_dir()}
         flat |= {key: _absolute(key, flat[key]) for key in PATH_KEYS if flat.get(key) is not None}
-        if self.name == "predict" and "detector.min_score" not in self.typed and flat["detector.min_score"]:
-            flat["detector.min_score"] = max(flat["detector.min_score"], SHOWN_SCORE)
-        if flat.get("min_score") is not None:
-            flat["detector.min_score"] = flat["min_score"]
+        if self.name == "predict" and "detector.min_score" in self.typed:
+            flat["min_score"] = flat["detector.min_score"]
         if flat.get("task") == "retrain":
             if flat.get("genotype") is None:
                 raise InputError("task=retrain needs genotype=RUN/genotype.json, which task=search writes.")

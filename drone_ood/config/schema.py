@@ -17,6 +17,9 @@ from drone_ood.settings import (
     TrainerConfig,
 )
 
+Saved = Literal["json", "geojson", "yolo", "coco", "csv", "mot"]
+DATASET_FORMATS = "yolo", "coco", "csv", "mot"
+
 
 class Config(ModelConfig, frozen=True, kw_only=True):
     """The sections that every command has."""
@@ -62,6 +65,20 @@ class PredictConfig(Config, frozen=True, kw_only=True):
     min_score: Ratio | None = None
     annotate: bool = True
     masks: bool = False
+    track: bool = False
+    stride: Count = 1
+    max_frames: Count | None = None
+    classes: list[str | int] | str | None = None
+    timeout: Annotated[float, Meta(ge=0.1, le=86400)] = 10.0
+    gsd: Annotated[float, Meta(ge=1e-4, le=1000)] | None = None
+    save: list[Saved] | Saved | None = None
+    """None is `json`, and `geojson` for mosaics."""
+    save_images: bool = True
+
+    @property
+    def saved(self) -> list[Saved]:
+        """The formats that were asked for."""
+        return ["json"] if self.save is None else [self.save] if isinstance(self.save, str) else self.save
 
 
 class ExportConfig(Config, frozen=True, kw_only=True):

@@ -140,23 +140,35 @@ def to_rgb(values: np.ndarray, decoding: Decoding, origin: object, no_data: floa
     percentiles, which a few dead pixels do not move. Values that stand for no data are black. Those, zero and an
     integer type's maximum, which fill the borders of mosaics, have no say in the percentiles.
     """
-    values, bands = np.atleast_3d(values), decoding.bands
-    count = values.shape[2]
-    if max(bands) > count if bands else count not in (1, 3):
-        raise InputError(f"{origin}: the image has {count} bands. Choose up to three, as in data.bands=[1,2,3].")
-    values = values if bands is None else values[..., np.array(bands) - 1]
+    values = np.atleast_3d(values)
+    if (bands := chosen_bands(values.shape[2], decoding, origin)) != list(range(values.shape[2])):
+        values = values[..., bands]
     if values.dtype != np.uint8:
-        known = np.abs(numbers := values.astype(np.float32 if values.itemsize < 4 else np.float64)) < 1e30
-        known &= ~np.isin(numbers, (*_NO_DATA, no_data or np.nan))
-        bounds: Any = decoding.contrast
-        if isinstance(bounds, str):
-            sample = numbers[known][:: 1 + numbers.size // 2**21] if known.any() else np.zeros(1)
-            inner = sample[~np.isin(sample, (0, np.iinfo(values.dtype).max if values.dtype.kind in "ui" else 0))]
-            bounds = np.percentile(inner if inner.size else sample, [0.05, 99.95], method="nearest")
-            bounds = bounds if bounds[1] > bounds[0] else (sample.min(), sample.max())
-        scaled = (np.where(known, numbers, bounds[0]) - bounds[0]) * (256 / ((bounds[1] - bounds[0]) or 1))
-        values = scaled.clip(0, 255).astype(np.uint8)
+        numbers, known = _known(values, no_data)
+        low, high = contrast_range(values, no_data) if isinstance(decoding.contrast, str) else decoding.contrast
+        values = ((np.where(known, numbers, low) - low) * (256 / ((high - low) or 1))).clip(0, 255).astype(np.uint8)
     return np.ascontiguousarray(values if values.shape[2] == 3 else values[..., np.arange(3) % values.shape[2]])
+
+
+def chosen_bands(count: int, decoding: Decoding, origin: object) -> list[int]:
+    """Which of an image's `count` bands to read, counted from 0."""
+    if max(decoding.bands) > count if decoding.bands else count not in (1, 3):
+        raise InputError(f"{origin}: the image has {count} bands. Choose up to three, as in data.bands=[1,2,3].")
+    return [band - 1 for band in decoding.bands] if decoding.bands else list(range(count))
+
+
+def _known(values: np.ndarray, no_data: float) -> tuple[np.ndarray, np.ndarray]:
+    numbers = values.astype(np.float32 if values.itemsize < 4 else np.float64)
+    return numbers, (np.abs(numbers) < 1e30) & ~np.isin(numbers, (*_NO_DATA, no_data or np.nan))
+
+
+def contrast_range(values: np.ndarray, no_data: float = 0) -> tuple[float, float]:
+    """The values that become black and white under `data.contrast=auto`."""
+    numbers, known = _known(values, no_data)
+    sample = numbers[known][:: 1 + numbers.size // 2**21] if known.any() else np.zeros(1)
+    inner = sample[~np.isin(sample, (0, np.iinfo(values.dtype).max if values.dtype.kind in "ui" else 0))]
+    low, high = np.percentile(inner if inner.size else sample, [0.05, 99.95], method="nearest")
+    return (low, high) if high > low else (sample.min(), sample.max())
 
 
 def read_pixels(record: Record) -> np.ndarray:

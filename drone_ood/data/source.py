@@ -9,6 +9,7 @@ from pathlib import Path
 from drone_ood.data.index import Index
 from drone_ood.data.problems import Problems
 from drone_ood.errors import InputError
+from drone_ood.files import read_text
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +71,11 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
+def listed_names(path: Path) -> list[str]:
+    """The classes in a file that has one on each line."""
+    return [class_name(line) for line in read_text(path).splitlines() if line.strip()]
+
+
 def match_classes(names: Sequence[str], known: Sequence[str]) -> dict[int, int]:
     """For each label of `names` that `known` has too, in any letter case, its label there."""
     labels = {name.casefold(): at for at, name in enumerate(known)} | {name: at for at, name in enumerate(known)}
@@ -98,9 +104,8 @@ def _is_split_folder(folder: Path) -> bool:
     others = [path.name.lower() for path in folder.parent.iterdir() if path.is_dir() and path != folder]
     if any(_SPLIT_WORD.sub("*", other) == pattern for other in others):
         return True
-    return not own_name(pattern) or not (
-        is_site(folder.name) or any(not split_named_in(x) and own_name(x) for x in others)
-    )
+    is_among_sites = is_site(folder.name) or any(own_name(other) for other in others if not split_named_in(other))
+    return not (own_name(pattern) and is_among_sites)
 
 
 def split_of_folder(folder: Path, root: Path) -> str | None:

@@ -38,14 +38,21 @@ def _opened(path: str) -> Iterator[Any]:
             open(path, "rb") as file,
             av.open(_Nameless(file), "r", options={"protocol_whitelist": "none"}) as container,
         ):
-            streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
-            if not streams or container.format.name in _NOT_VIDEO or streams[0].codec_context is None:
-                raise InputError(f"{path}: the video cannot be read: it has no pictures that can be decoded.")
-            if streams[0].width * streams[0].height > LARGEST_IMAGE:
-                raise InputError(f"{path}: the video is past the limit of {LARGEST_IMAGE // 10**6} megapixels.")
-            yield streams[0]
+            yield video_stream(container, path)
     except (av.FFmpegError, OSError) as error:
         raise InputError(f"{path}: the video cannot be read: {error.strerror}.") from error
+
+
+def video_stream(container: Any, name: str, lists: tuple[str, ...] = ()) -> Any:
+    """The stream that a player would show. Of the formats that list other files, only `lists` are taken."""
+    from av.stream import Disposition
+
+    streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+    if not streams or container.format.name in {*_NOT_VIDEO} - {*lists} or streams[0].codec_context is None:
+        raise InputError(f"{name}: the video cannot be read: it has no pictures that can be decoded.")
+    if streams[0].width * streams[0].height > LARGEST_IMAGE:
+        raise InputError(f"{name}: the video is past the limit of {LARGEST_IMAGE // 10**6} megapixels.")
+    return streams[0]
 
 
 class _Nameless:
@@ -70,33 +77,38 @@ def frame_count(path: str) -> int:
 def read_video(path: str) -> Iterator[tuple[Timing, "VideoFrame"]]:
     """Every frame that a player shows. Damage raises `InputError` after the frames before it."""
     with _opened(path) as stream:
-        rate, number, seconds = stream.guessed_rate or stream.average_rate or Fraction(25), -1, Fraction(0)
-        stream.thread_type, first, reached = "AUTO", None, 0.0
+        yield from frames_of(stream, path)
 
-        def frames() -> Iterator[Any]:
-            nonlocal reached
-            for packet in stream.container.demux():
-                reached = max(reached, float(((packet.pts or 0) + (packet.duration or 0)) * (packet.time_base or 0)))
-                yield from packet.decode() if packet.stream is stream else ()
 
-        for number, frame in enumerate(frames()):
-            stamp: Any = None if frame.pts is None else frame.pts * frame.time_base
-            first = stamp if first is None else first
-            # A raw stream has no timestamps, and a spliced one may go back in time.
-            is_stamped = stamp is not None and (stamp - first > seconds or not number)
-            seconds = stamp - first if is_stamped else seconds + (1 / rate if number else 0)
-            yield Timing(number, seconds, rate), frame
-        length = max(
-            (stream.duration or 0) * (stream.time_base or 0),
-            stream.frames / rate * (stream.container.format.name == "avi"),
-        )
-        is_cut = seconds < 0.95 * length - 3 / rate and number + 1 < stream.frames
-        if stream.container.format.name.startswith(("matroska", "flv")):  # which state only their longest stream's end
-            length = (stream.container.duration or 0) / 1e6
-            is_cut = reached < 0.95 * length - 3 / rate
-        if number < 0 or is_cut:
-            cause = f"it ends after {float(seconds):.1f} of {float(length):.1f} seconds" if number >= 0 else "no frames"
-            raise InputError(f"{path}: the video cannot be read: {cause}.")
+def frames_of(stream: Any, path: str) -> Iterator[tuple[Timing, "VideoFrame"]]:
+    """`read_video` for a stream that is open."""
+    rate, number, seconds = stream.guessed_rate or stream.average_rate or Fraction(25), -1, Fraction(0)
+    stream.thread_type, first, reached = "AUTO", None, 0.0
+
+    def frames() -> Iterator[Any]:
+        nonlocal reached
+        for packet in stream.container.demux():
+            reached = max(reached, float(((packet.pts or 0) + (packet.duration or 0)) * (packet.time_base or 0)))
+            yield from packet.decode() if packet.stream is stream else ()
+
+    for number, frame in enumerate(frames()):
+        stamp: Any = None if frame.pts is None else frame.pts * frame.time_base
+        first = stamp if first is None else first
+        # A raw stream has no timestamps, and a spliced one may go back in time.
+        is_stamped = stamp is not None and (stamp - first > seconds or not number)
+        seconds = stamp - first if is_stamped else seconds + (1 / rate if number else 0)
+        yield Timing(number, seconds, rate), frame
+    length = max(
+        (stream.duration or 0) * (stream.time_base or 0),
+        stream.frames / rate * (stream.container.format.name == "avi"),
+    )
+    is_cut = seconds < 0.95 * length - 3 / rate and number + 1 < stream.frames
+    if stream.container.format.name.startswith(("matroska", "flv")):  # which state only their longest stream's end
+        length = (stream.container.duration or 0) / 1e6
+        is_cut = reached < 0.95 * length - 3 / rate
+    if number < 0 or is_cut:
+        cause = f"it ends after {float(seconds):.1f} of {float(length):.1f} seconds" if number >= 0 else "no frames"
+        raise InputError(f"{path}: the video cannot be read: {cause}.")
 
 
 def frame_pixels(frame: "VideoFrame", decoding: Decoding, path: str) -> np.ndarray:

@@ -24,7 +24,7 @@ from drone_ood.files import opened_zip, replacing
 from drone_ood.imports import require
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
-from drone_ood.settings import THRESHOLDS, ModelConfig, flatten, plain
+from drone_ood.settings import THRESHOLDS, ModelConfig, Ratio, flatten, plain
 
 FORMAT = 2
 ENTRY = "drone_ood"
@@ -58,8 +58,14 @@ class Metadata(msgspec.Struct, frozen=True):
     """The one image size that a fixed export takes."""
     split: StoredSplit | None = None
     """The images of a user's dataset that the model trained on, and those that were held out."""
+    thresholds: tuple[Ratio, ...] | None = None
+    """Each class's score with the best F1 in validation."""
     export: ExportOptions | None = None
     """None for PyTorch weights, and for a graph that runs only whole, on one image in fp32."""
+
+    def __post_init__(self) -> None:
+        if self.thresholds is not None and len(self.thresholds) != len(self.class_names):
+            raise ValueError("each class needs one threshold")
 
     @staticmethod
     def of(config: ModelConfig, class_names: Sequence[str], split: StoredSplit | None = None) -> "Metadata":

@@ -1,6 +1,6 @@
 """Running a predictor over a split, and scoring what it finds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tqdm import tqdm
 
@@ -31,11 +31,15 @@ def detect_split(
 
 
 def score_split(
-    splits: Splits, found: Mapping[int, Detections], mask_stats: Mapping[int, MaskStats], index: Index | None = None
+    splits: Splits,
+    found: Mapping[int, Detections],
+    mask_stats: Mapping[int, MaskStats],
+    index: Index | None = None,
+    thresholds: Sequence[float] | None = None,
 ) -> Scores:
     """Score detections of the scored split, or of another `index`, by all of the dataset's protocols."""
     source, subsets = splits.source, {} if index else splits.subsets
-    evaluator = Evaluator(source.protocols, index or splits.scored, source.class_names, subsets, across_ranks=False)
+    evaluator = Evaluator(source.protocols, index or splits.scored, source.class_names, subsets, False, thresholds)
     for image, detections in found.items():
         evaluator.update(image, detections, mask_stats.get(image))
     return evaluator.finish()

@@ -9,20 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drone_ood.boxes import nms
+from drone_ood.boxes import one_for_each_object
 from drone_ood.data.images import Resize
 from drone_ood.data.samples import stack_images
 from drone_ood.inference.placement import LevelMasks, coverage, reached
 from drone_ood.inference.tiles import merge_tiles, tile_windows
-from drone_ood.structures import Batch, Detections, MaskStats
+from drone_ood.structures import SIZE_MULTIPLE, Batch, Detections, MaskStats
 
 log = logging.getLogger(__name__)
 
-TAIL_SCORE = 0.05
-"""No default limit drops a box with a higher score."""
-
 _TILE_PIXELS_AT_ONCE = 2**21
-_SAME_OBJECT_IOU = 0.7
 
 
 class Prediction(NamedTuple):
@@ -45,6 +41,8 @@ class Predictor:
         self.device, self.resize, self.tile, self.nms_iou = device, resize, tile, nms_iou
         self.under_protocol = under_protocol
         """Whether a benchmark's usual limits on the boxes of an image hold. Otherwise none bites in silence."""
+        self.window = tile or max(resize.short // SIZE_MULTIPLE, 1) * SIZE_MULTIPLE
+        """The side of the squares in which it reads a mosaic."""
         self._warned: set[str] = set()
 
     def warn_of_cap(self, key: str, advice: str = "Raise it") -> None:
@@ -55,10 +53,13 @@ class Predictor:
 
     def objects(self, batch: Batch) -> Prediction:
         """The prediction for a batch of one image, with one box for each object: that of its likeliest class."""
-        found = self(batch)[0]
-        boxes, scores, labels = found.detections
-        kept = nms(boxes, scores, torch.zeros_like(labels), max(_SAME_OBJECT_IOU, self.nms_iou))
-        return found._replace(detections=Detections(boxes[kept], scores[kept], labels[kept]))
+        found = [self.one_box_each(result) for part in self.inputs(batch) for result in self.run(part)]
+        return (found if self.tile is None else self._merged(batch, found, by_class=False))[0]
+
+    def one_box_each(self, found: Prediction) -> Prediction:
+        """`found` with only each object's likeliest class."""
+        boxes, scores, _ = found.detections
+        return found._replace(detections=found.detections.take(one_for_each_object(boxes, scores, self.nms_iou)))
 
     def run(self, batch: Batch) -> list[Prediction]:
         """One pass of the network, with no tiling."""
@@ -83,13 +84,17 @@ class Predictor:
 
     def __call__(self, batch: Batch) -> list[Prediction]:
         found = [result for part in self.inputs(batch) for result in self.run(part)]
-        if self.tile is None:
-            return found
+        return found if self.tile is None else self._merged(batch, found, by_class=True)
+
+    def _merged(self, batch: Batch, found: list[Prediction], by_class: bool) -> list[Prediction]:
+        assert self.tile is not None
         merged = []
         for width, height in batch.sizes.int().tolist():
             windows = tile_windows((width, height), self.tile)
             parts, found = found[: len(windows)], found[len(windows) :]
-            detections = merge_tiles([part.detections for part in parts], windows, (width, height), self.nms_iou)
+            detections = merge_tiles(
+                [part.detections for part in parts], windows, (width, height), self.nms_iou, by_class
+            )
             masks = [part.masks for part in parts if part.masks is not None]
             merged.append(
                 Prediction(detections, torch.cat(masks, 1) if masks else None, fmean(part.active for part in parts))

@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drone_ood.boxes import nms, paired_iou, touching_pairs
+from drone_ood.boxes import nms, one_for_each_object, paired_iou, touching_pairs
 from drone_ood.structures import Detections
 
 _OVERLAP = 0.2
 _AGREEMENT = 0.5
+_LOOSE_AGREEMENT = 0.3
 _EDGE = 2.0
 """A box this close to a tile's inner edge may have been cut by it."""
 
@@ -28,18 +29,24 @@ def tile_windows(size: tuple[int, int], tile: int) -> list[tuple[int, int, int, 
 
 
 def merge_tiles(
-    parts: list[Detections], windows: list[tuple[int, int, int, int]], size: tuple[int, int], iou: float
+    parts: list[Detections],
+    windows: list[tuple[int, int, int, int]],
+    size: tuple[int, int],
+    iou: float,
+    by_class: bool = True,
 ) -> Detections:
     """Join each window's detections in the image's pixels, best first.
 
     A box that a tile cut is dropped if another tile saw the object whole. Otherwise it is joined with its other pieces.
+    Unless it goes `by_class`, each object keeps one box, whichever classes the tiles gave it.
     """
-    frames = torch.tensor(windows).repeat_interleave(torch.tensor([len(part.scores) for part in parts]), 0)
-    boxes, scores, labels = (torch.cat(each) for each in zip(*parts, strict=True))
-    boxes = boxes + frames[:, :2].repeat(1, 2)
-    truncated = (((boxes - frames).abs() < _EDGE) & (frames != torch.tensor([0, 0, *size]))).any(1)
+    (boxes, scores, labels), frames = _gathered(parts, windows)
+    truncated = _is_cut(boxes, frames, size)
+    if not by_class:  # a piece that another tile saw with room around it is no object, whatever it was taken for
+        kept = ~truncated | ~_is_seen_elsewhere(boxes, truncated, torch.tensor(windows), size)
+        boxes, scores, labels, frames, truncated = (each[kept] for each in (boxes, scores, labels, frames, truncated))
 
-    objects = _objects(boxes, frames, labels, truncated)
+    objects = _objects(boxes, frames, labels if by_class else torch.zeros_like(labels), truncated, not by_class)
     seen_whole = torch.zeros_like(truncated).index_fill_(0, objects[~truncated], True)[objects]
     corners = objects[:, None].expand(-1, 2)
     hulls = [
@@ -52,20 +59,53 @@ def merge_tiles(
     whole = scores.masked_fill(truncated, 0)
     scores = torch.where(whole == whole.scatter_reduce(0, objects, whole, "amax")[objects], best, scores)
     kept = (~(truncated & seen_whole)).nonzero()[:, 0]
-    order = kept[nms(boxes[kept], scores[kept], labels[kept], iou)]
-    return Detections(boxes[order], scores[order], labels[order])
+    if by_class:
+        return Detections(boxes, scores, labels).take(kept[nms(boxes[kept], scores[kept], labels[kept], iou)])
+    kept = kept[scores[kept].argsort(descending=True, stable=True)]
+    kept = kept[np.unique(objects[kept], return_index=True)[1]]
+    return Detections(boxes, scores, labels).take(kept[one_for_each_object(boxes[kept], scores[kept], iou)])
 
 
-def _objects(boxes: Tensor, frames: Tensor, labels: Tensor, truncated: Tensor) -> Tensor:
-    """A number for each box. A truncated one shares it with its best match in each other tile, on ground both see."""
+def _gathered(parts: list[Detections], windows: list[tuple[int, int, int, int]]) -> tuple[Detections, Tensor]:
+    """All detections in the image's pixels, and each one's window."""
+    frames = torch.tensor(windows).repeat_interleave(torch.tensor([len(part.scores) for part in parts]), 0)
+    boxes, scores, labels = (torch.cat(each) for each in zip(*parts, strict=True))
+    return Detections(boxes + frames[:, :2].repeat(1, 2), scores, labels), frames
+
+
+def _is_cut(boxes: Tensor, frames: Tensor, size: tuple[int, int]) -> Tensor:
+    """Whether `[..., 4]` boxes reach an edge of their frames that is not the image's."""
+    margins = (boxes - frames) * torch.tensor([1, 1, -1, -1])
+    return ((margins < _EDGE) & (frames != torch.tensor([0, 0, *size]))).any(-1)
+
+
+def _is_seen_elsewhere(boxes: Tensor, asked: Tensor, windows: Tensor, size: tuple[int, int]) -> Tensor:
+    """Which of the `asked` boxes lie well inside some window."""
+    both = torch.cat([boxes[asked], windows])
+    piece, window = touching_pairs(both, torch.zeros(len(both)))
+    piece, window = (each[(piece < asked.sum()) & (window >= asked.sum())] for each in (piece, window))
+    roomy = both[piece] + _EDGE * torch.tensor([-1, -1, 1, 1])
+    inside = piece[~_is_cut(roomy, both[window], size)]
+    return torch.zeros_like(asked).index_fill_(0, asked.nonzero()[inside, 0], True)
+
+
+def _objects(boxes: Tensor, frames: Tensor, labels: Tensor, truncated: Tensor, joins_whole: bool) -> Tensor:
+    """A number for each box. A truncated one shares it with its best match in each other tile, on ground both see.
+
+    With `joins_whole`, so do two whole ones that are each other's best match.
+    """
     from scipy.sparse import coo_array, csgraph
 
     pairs = touching_pairs(boxes, labels)
-    piece, other = pairs[:, truncated[pairs[0]] & (frames[pairs[0]] != frames[pairs[1]]).any(1)]
+    piece, other = pairs[:, (truncated[pairs[0]] | joins_whole) & (frames[pairs[0]] != frames[pairs[1]]).any(1)]
     low = torch.maximum(frames[piece, :2], frames[other, :2]).repeat(1, 2)
     high = torch.minimum(frames[piece, 2:], frames[other, 2:]).repeat(1, 2)
     agreement = paired_iou(boxes[piece].clamp(low, high), boxes[other].clamp(low, high))
-    order = agreement.argsort(descending=True, stable=True)[: int((agreement > _AGREEMENT).sum())]
+    order = agreement.argsort(descending=True, stable=True)[
+        : int((agreement > (_LOOSE_AGREEMENT if joins_whole else _AGREEMENT)).sum())
+    ]
     best = order[np.unique(torch.column_stack([piece, frames[other]])[order], return_index=True, axis=0)[1]]
+    is_mutual = np.isin(piece[best] * len(boxes) + other[best], other[best] * len(boxes) + piece[best])
+    best = best[truncated[piece[best]] | torch.from_numpy(is_mutual)]
     links = coo_array((np.ones(len(best)), (piece[best].numpy(), other[best].numpy())), shape=(len(boxes),) * 2)
     return torch.from_numpy(csgraph.connected_components(links, directed=False)[1]).long()

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from drone_ood.metrics.errors import ErrorAnalysis
 from drone_ood.metrics.masks import NUM_MASK_COUNTS, mask_counts, mask_scores
 from drone_ood.structures import Detections, MaskStats, Record
 
@@ -24,6 +25,7 @@ class Scores(NamedTuple):
     """Percentages, each named after its protocol."""
     curves: dict[str, np.ndarray]
     """For each class with objects, precision at IoU 0.5 at each of `RECALL_POINTS`."""
+    errors: ErrorAnalysis | None = None
 
 
 def named(protocol: str, values: dict[str, float]) -> dict[str, float]:

@@ -10,7 +10,15 @@ HIT, MISS, EXCUSED = 1, 0, -1
 def match(
     rows: np.ndarray, boxes: np.ndarray, labels: np.ndarray, is_crowd: np.ndarray, thresholds: Sequence[float]
 ) -> np.ndarray:
-    """`[detections, thresholds]` outcomes for rows of box, score and label, best first.
+    """`[detections, thresholds]` outcomes for rows of box, score and label, best first."""
+    outcomes = np.append(np.where(is_crowd, EXCUSED, HIT), MISS).astype(np.int8)
+    return outcomes[matched_objects(rows, boxes, labels, is_crowd, thresholds)]
+
+
+def matched_objects(
+    rows: np.ndarray, boxes: np.ndarray, labels: np.ndarray, is_crowd: np.ndarray, thresholds: Sequence[float]
+) -> np.ndarray:
+    """`[detections, thresholds]`: the object that each row matches, or -1.
 
     A real object goes before a crowd, then the best overlap, then the later object.
     """
@@ -24,7 +32,7 @@ def match(
     overlap = intersection / np.where(is_crowd[gt_idx], found_area, found_area + gt_area - intersection).clip(1e-12)
     order = np.lexsort((-gt_idx, -overlap, is_crowd[gt_idx], row))
 
-    outcomes = np.full((len(rows), len(thresholds)), MISS, np.int8)
+    objects = np.full((len(rows), len(thresholds)), -1)
     for column, threshold in enumerate(thresholds):
         pairs = order[overlap[order] >= threshold]
         taken: set[int] = set()
@@ -33,10 +41,10 @@ def match(
             row[pairs].tolist(), gt_idx[pairs].tolist(), is_crowd[gt_idx[pairs]].tolist(), strict=True
         ):
             if detection not in matched and (crowd or target not in taken):
-                matched[detection] = EXCUSED if crowd else HIT
+                matched[detection] = target
                 taken.add(target)
-        outcomes[list(matched), column] = list(matched.values())
-    return outcomes
+        objects[list(matched), column] = list(matched.values())
+    return objects
 
 
 def precision_envelope(outcomes: np.ndarray) -> np.ndarray:

@@ -12,26 +12,22 @@ import numpy as np
 
 from drone_ood.data.video import Timing
 from drone_ood.files import replacing, write_all
-from drone_ood.structures import Detections
 
 
 def annotate(
-    pixels: np.ndarray,
-    detections: Detections,
-    class_names: Sequence[str],
-    mask: np.ndarray | None = None,
+    pixels: np.ndarray, boxes: np.ndarray, labels: np.ndarray, texts: Sequence[str], mask: np.ndarray | None = None
 ) -> np.ndarray:
-    """A BGR copy of RGB `pixels` with boxes and names. Where the `mask`, of any size, is false, it is darkened."""
+    """A BGR copy of RGB `pixels` with boxes and texts. Where the `mask`, of any size, is false, it is darkened."""
     canvas = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
     if mask is not None:
         skipped = cv2.resize((~mask).astype(np.uint8), canvas.shape[1::-1], interpolation=cv2.INTER_NEAREST)
         cv2.copyTo(cv2.convertScaleAbs(canvas, alpha=0.5), skipped, canvas)
-    weight = max(1, round(max(canvas.shape) / 1200))
-    for box, score, label in list(zip(*(part.tolist() for part in detections), strict=True))[::-1]:
+    weight = max(1, round(max(canvas.shape) / 1200)) if any(texts) else 1
+    for box, label, text in list(zip(boxes.tolist(), labels.tolist(), texts, strict=True))[::-1]:
         left, top, right, bottom = map(round, box)
         colour = [255 * part for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.75, 1)]
         cv2.rectangle(canvas, (left, top), (right, bottom), colour, weight)
-        place, text = (left, max(top - 3, 9 * weight)), f"{class_names[label]} {score:.2f}"
+        place = left, max(top - 3, 9 * weight)
         cv2.putText(canvas, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.35 * weight, colour, weight, cv2.LINE_AA)
     return canvas
 

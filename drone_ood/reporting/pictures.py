@@ -13,7 +13,8 @@ from drone_ood.reporting.plots import add_legend
 from drone_ood.structures import SHOWN_SCORE, Detections
 
 
-def _show(axes: Axes, pixels: np.ndarray, title: str) -> None:
+def show(axes: Axes, pixels: np.ndarray, title: str) -> None:
+    """A picture under a title that stays as it is written."""
     axes.imshow(pixels)
     axes.set_title(title.encode(errors="replace").decode(), fontsize=9, parse_math=False)
     axes.set_axis_off()
@@ -32,7 +33,7 @@ def draw_detections(
     shown = set()
     for at, (name, pixels, detections) in enumerate(images, 1):
         axes = figure.add_subplot(rows, columns, at)
-        _show(axes, pixels, name)
+        show(axes, pixels, name)
         for (left, top, right, bottom), score, label in zip(*(part.tolist() for part in detections), strict=True):
             if score >= SHOWN_SCORE:
                 corner, colour = (left - 0.5, top - 0.5), colours(label % colours.N)
@@ -59,7 +60,7 @@ def draw_masks(pixels: np.ndarray, masks: dict[str, list[np.ndarray]], strides: 
         for axes, mask, stride in zip(row, levels, strides, strict=True):
             cover = upsample_mask(mask, stride)[:height, :width, None]
             lit = np.where(cover, pixels * 0.7 + np.array([76, 70, 0]), pixels * 0.4).astype(np.uint8)
-            _show(axes, lit, f"{branch}, stride {stride}: {mask.mean():.1%} active")
+            show(axes, lit, f"{branch}, stride {stride}: {mask.mean():.1%} active")
     return figure
 
 

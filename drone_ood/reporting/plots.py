@@ -1,6 +1,7 @@
 """Curves of a run and of a benchmark."""
 
 import csv
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -50,6 +51,17 @@ def plot_losses(history: Mapping[str, Series]) -> Figure:
     for name, series in history.items():
         if name.startswith("loss/"):
             axes.plot(*series, marker=".", label=name.removeprefix("loss/"))
+    axes.legend()
+    return figure
+
+
+def plot_ap(history: Mapping[str, Series]) -> Figure:
+    """Each protocol's AP and AP50 in validation, against the epoch."""
+    figure, epochs = Figure((7, 4.5)), dict(zip(*history.get("epoch", ([], [])), strict=True))
+    axes = figure.add_subplot(xlabel="epoch", ylabel="validation score")
+    for name, (steps, values) in history.items():
+        if re.fullmatch(r"(val/)?\w+/AP(50)?", name):
+            axes.plot([epochs[step] + 1 for step in steps], values, marker=".", label=name.removeprefix("val/"))
     axes.legend()
     return figure
 

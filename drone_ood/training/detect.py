@@ -197,7 +197,8 @@ class DetectionTask(LightningModule):
         return {self.prefix + name: value for name, value in scores.values.items()}
 
     def on_save_checkpoint(self, content: dict[str, Any]) -> None:
-        content[ENTRY] = plain(self.metadata)
+        errors = self.scores and self.scores.errors  # of the last validation, which a best checkpoint has just had
+        content[ENTRY] = plain(self.metadata) | ({"thresholds": errors.best_thresholds.tolist()} if errors else {})
         if "optimizer_states" not in content:  # it is for use, not for resuming, so it holds just the scored weights
             content["state_dict"] = self._scored_model().state_dict(prefix="model.")
             curves = {name: curve.tolist() for name, curve in self.recorded.curves.items()}

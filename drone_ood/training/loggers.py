@@ -3,7 +3,7 @@
 import logging
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 from PIL import Image
 
 from drone_ood.files import replacing
+from drone_ood.metrics.errors import Judged
 from drone_ood.settings import LoggerConfig
 from drone_ood.training.history import HistoryLogger
 
@@ -76,6 +77,44 @@ def open_loggers(
         for logger in chosen:
             if isinstance(logger, WandbLogger):
                 logger.experiment.finish(exit_code)
+
+
+def log_errors(
+    loggers: list[Logger],
+    table: list[dict[str, Any]],
+    read_worst: Callable[[], list[tuple[Judged, np.ndarray]]],
+    class_names: Sequence[str],
+    step: int,
+) -> None:
+    """Send W&B the table by class, and the worst images with boxes that can be filtered by kind, class and score."""
+    for logger in loggers:
+        if isinstance(logger, WandbLogger) and table:
+            logger.log_table("classes", list(table[0]), [list(row.values()) for row in table], step=step)
+            if worst := read_worst():
+                boxes = [_overlays(image, class_names) for image, _ in worst]
+                captions = [image.record.name for image, _ in worst]
+                logger.log_image("worst", [pixels for _, pixels in worst], step, boxes=boxes, caption=captions)
+
+
+def _overlays(image: Judged, class_names: Sequence[str]) -> dict[str, Any]:
+    truth = np.column_stack([image.record.boxes, np.ones(len(image.record.boxes)), image.record.labels])
+    is_hit = image.objects >= 0
+    kinds = {"truth": truth, "missed": truth[image.missed], "found": image.rows[is_hit], "false": image.rows[~is_hit]}
+
+    def described(row: np.ndarray) -> dict[str, Any]:
+        position = dict(
+            zip(("minX", "minY", "maxX", "maxY"), (row[:4] / (image.record.size * 2)).tolist(), strict=True)
+        )
+        label = int(row[5])
+        return {
+            "position": position,
+            "class_id": label,
+            "box_caption": class_names[label],
+            "scores": {"score": float(row[4])},
+        }
+
+    names = dict(enumerate(class_names))
+    return {kind: {"box_data": list(map(described, rows)), "class_labels": names} for kind, rows in kinds.items()}
 
 
 def log_results(loggers: list[Logger], scores: Mapping[str, float], pictures: Mapping[str, Path], step: int) -> None:

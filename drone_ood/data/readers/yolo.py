@@ -14,7 +14,15 @@ from drone_ood.data.images import IMAGE_SUFFIXES, image_size
 from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.locate import locate
 from drone_ood.data.problems import Problems
-from drone_ood.data.source import Source, class_name, existing_root, is_site, match_classes, split_of_folder
+from drone_ood.data.source import (
+    Source,
+    class_name,
+    existing_root,
+    is_site,
+    listed_names,
+    match_classes,
+    split_of_folder,
+)
 from drone_ood.errors import InputError, choose
 from drone_ood.files import files_by_stem, read_text, read_yaml, walk_files
 from drone_ood.yolo_format import read_rows
@@ -54,7 +62,7 @@ class YoloFolder(Source):
         folders = dict.fromkeys(os.path.dirname(image) for split in _SPLITS for image in self.images.get(split, ()))
         self._texts = {folder: _texts(Path(folder)) for folder in folders}
         # labelImg leaves a list of the classes in each folder, in the order in which it met them there.
-        own = {folder: _listed_names(texts["classes"]) for folder, texts in self._texts.items() if "classes" in texts}
+        own = {folder: listed_names(texts["classes"]) for folder, texts in self._texts.items() if "classes" in texts}
         self.class_names = _class_names(path, description["names"])
         if path.suffix.lower() not in _YAML:
             for names in own.values():
@@ -144,18 +152,14 @@ def _describe(given: Path) -> tuple[Path, dict[str, Any]]:
     lists = (path for path in paths if path.suffix.lower() not in _YAML)
     for path in paths:
         if path.suffix.lower() not in _YAML:
-            return path, {"names": _listed_names(path)}
+            return path, {"names": listed_names(path)}
         # Every value is text, so a class called "no" or "007" keeps its name.
         if isinstance(content := read_yaml(path, yaml.BaseLoader), dict) and content.keys() & {"names", "nc"}:
             if "names" not in content and re.fullmatch(r"\d{1,5}", str(content["nc"])):
                 numbered = [f"class_{at}" for at in range(int(content["nc"]))]
-                content["names"] = next(map(_listed_names, lists), numbered)
+                content["names"] = next(map(listed_names, lists), numbered)
             return path, {"names": None} | content
     raise InputError(f"data.root={given} does not name its classes. {_LAYOUT}")
-
-
-def _listed_names(path: Path) -> list[str]:
-    return [class_name(line) for line in read_text(path).splitlines() if line.strip()]
 
 
 def _class_names(path: Path, names: Any) -> tuple[str, ...]:

@@ -11,9 +11,9 @@ from drone_ood.boxes import nms
 from drone_ood.data.images import PADDING, Resize, padded
 from drone_ood.errors import InputError
 from drone_ood.inference.artifact import Artifact, Metadata
-from drone_ood.inference.predictor import TAIL_SCORE, Prediction, Predictor
+from drone_ood.inference.predictor import Prediction, Predictor
 from drone_ood.settings import DataConfig, ModelConfig, TrainerConfig, flatten, plain
-from drone_ood.structures import Batch, Detections
+from drone_ood.structures import TAIL_SCORE, Batch, Detections
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +90,7 @@ class ExportPredictor(Predictor):
         resizes_itself = self.metadata.export is None and self.metadata.shape and not data.tile
         resize = Resize(self.metadata.shape) if resizes_itself else Resize.of(data)
         super().__init__(torch.device("cpu"), resize, data.tile, detector["nms_iou"], under_protocol)
+        self.window = min(self.window, *network_size(self.metadata, resize) or [self.window])
 
     def run(self, batch: Batch) -> list[Prediction]:
         threshold = {"min_score": np.array([self.min_score], np.float32)} if self.session.takes_min_score else {}

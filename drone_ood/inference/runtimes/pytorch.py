@@ -11,14 +11,14 @@ from drone_ood.devices import allows_half, choose_device, make_current
 from drone_ood.inference.fusion import fuse_detector, to_half
 from drone_ood.inference.graphs import GraphCache
 from drone_ood.inference.placement import LevelMasks, place
-from drone_ood.inference.predictor import TAIL_SCORE, Prediction, Predictor
+from drone_ood.inference.predictor import Prediction, Predictor
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.necks.folded_fpn import FoldedFPN
 from drone_ood.models.necks.fpn import FPN
 from drone_ood.settings import DataConfig, TrainerConfig
 from drone_ood.sparse import backend
 from drone_ood.sparse.conv import break_even
-from drone_ood.structures import SHOWN_SCORE, Batch, Detections
+from drone_ood.structures import SHOWN_SCORE, TAIL_SCORE, Batch, Detections
 
 _X86 = "x86_64", "AMD64"
 
