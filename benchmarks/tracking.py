@@ -54,7 +54,7 @@ def ours(frames: Frames) -> Frames:
     for rows in frames:
         done += tracker.update(rows[:, :4], rows[:, 4], np.zeros(len(rows), int), rows[:, 4] >= SURE)
     done += tracker.finish()
-    return [np.column_stack([rows[kept, :4], ids]) for rows, (kept, ids, _) in zip(frames, done, strict=True)]
+    return [np.column_stack([each.boxes, each.ids]) for each in done]
 
 
 def bytetrack(frames: Frames, **settings: float) -> Frames:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import zlib
 from unittest import mock
@@ -49,6 +50,14 @@ def refusal(*arguments):
         run(*arguments)
     assert isinstance(stop.value.code, str) and "Traceback" not in stop.value.code
     return stop.value.code
+
+
+def peak_megabytes(*arguments):
+    """The most memory that the command takes, in a process of its own."""
+    job = subprocess.Popen([sys.executable, "-m", "drone_ood", *map(str, arguments)])
+    _, status, usage = os.wait4(job.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1e3
 
 
 def splits_of(*overrides, **options):

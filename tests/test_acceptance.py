@@ -20,7 +20,7 @@ from drone_ood.data.loading import TrainBatchSampler, make_loader
 from drone_ood.data.readers.demo import draw_scene
 from drone_ood.data.samples import DetectionDataset
 from drone_ood.reporting.plots import read_history
-from tests.support import QUICK, read_json, run, write_image
+from tests.support import QUICK, peak_megabytes, read_json, run, write_image
 from tests.test_resume import last_weights
 
 pytestmark = pytest.mark.acceptance
@@ -122,13 +122,6 @@ def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(tmp_path):
     subprocess.run([*command, f"resume={folder}"], check=True)
     assert during_writes >= 3
     torch.testing.assert_close(last_weights(folder), last_weights(tmp_path / "whole"), atol=0, rtol=0)
-
-
-def peak_megabytes(*arguments):
-    job = subprocess.Popen([sys.executable, "-m", "drone_ood", *map(str, arguments)])
-    _, status, usage = os.wait4(job.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1e3
 
 
 def test_predict_needs_no_more_memory_for_a_long_video(trained, tmp_path):

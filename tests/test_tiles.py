@@ -42,3 +42,13 @@ def test_small_objects_are_found_once_wherever_they_lie(seed):
 def test_an_object_that_no_tile_holds_is_joined(box, seed):
     torch.manual_seed(seed)
     assert perfect_tiles(torch.tensor([box]), (500, 380), 128) == [box]
+
+
+@pytest.mark.parametrize("by_class", [True, False])
+def test_joined_objects_take_nothing_from_other_objects(by_class):
+    windows, wanted = [(0, 0, 100, 100), (80, 0, 180, 100)], [[60, 10, 120, 20], [50, 40, 130, 50], [150, 70, 160, 80]]
+    boxes = [[[60.0, 10, 100, 20], [50, 40, 100, 50]], [[0.0, 10, 40, 20], [0, 40, 50, 50], [70, 70, 80, 80]]]
+    scores = [[0.9, 0.5], [0.8, 0.4, 0.125]]
+    parts = [Detections(*map(torch.tensor, (*own, [0] * len(own[0])))) for own in zip(boxes, scores, strict=True)]
+    merged = merge_tiles(parts, windows, (180, 100), 0.6, by_class)
+    assert merged.boxes.tolist() == wanted and merged.scores.tolist() == pytest.approx([0.9, 0.5, 0.125])

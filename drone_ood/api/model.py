@@ -26,7 +26,6 @@ from drone_ood.data.source import match_classes
 from drone_ood.data.streams import Stream, ahead, open_source
 from drone_ood.errors import InputError
 from drone_ood.inference.artifact import Artifact
-from drone_ood.inference.camera_motion import CameraMotion
 from drone_ood.inference.mosaics import detect_mosaic
 from drone_ood.inference.runtimes import open_predictor
 from drone_ood.reporting.result import Result
@@ -181,11 +180,13 @@ class Model:
         ids, waiting = count(1), deque[Result]()
 
         def settled(done: list[Tracked]) -> Iterator[Result]:
-            for kept, track_ids, labels in done:
-                yield replace(waiting.popleft().take(kept), track_ids=track_ids, labels=labels)
+            for kept, track_ids, labels, boxes in done:
+                result = waiting.popleft().take(kept)
+                boxes = boxes.clip(0, np.array(result.size * 2, boxes.dtype))
+                yield replace(result, boxes=boxes, labels=labels, track_ids=track_ids)
 
         for _, sequence in groupby(results, _sequence_of):
-            tracker, motion, last = Tracker(ids, _LIVE_DELAY) if frames.is_live else Tracker(ids), CameraMotion(), None
+            tracker, last = Tracker(ids, _LIVE_DELAY) if frames.is_live else Tracker(ids), None
             for result in sequence:
                 waiting.append(result)
                 gap, last = (
@@ -193,7 +194,7 @@ class Model:
                     result.frame,
                 )
                 boxes = result.boxes, result.scores, result.labels, self._is_sure(result)
-                yield from settled(tracker.update(*boxes, motion(result.image), gap))
+                yield from settled(tracker.update(*boxes, result.image, gap))
             yield from settled(tracker.finish())
 
 

@@ -41,29 +41,30 @@ def merge_tiles(
     Unless it goes `by_class`, each object keeps one box, whichever classes the tiles gave it.
     """
     (boxes, scores, labels), frames = _gathered(parts, windows)
-    truncated = _is_cut(boxes, frames, size)
-    if not by_class:  # a piece that another tile saw with room around it is no object, whatever it was taken for
-        kept = ~truncated | ~_is_seen_elsewhere(boxes, truncated, torch.tensor(windows), size)
+    truncated = (cut := _cut_sides(boxes, frames, size)).any(1)
+    if not by_class:  # a piece that another tile saw more of is no object, whatever it was taken for
+        kept = ~_is_seen_better(boxes, cut, torch.tensor(windows), size)
         boxes, scores, labels, frames, truncated = (each[kept] for each in (boxes, scores, labels, frames, truncated))
 
     objects = _objects(boxes, frames, labels if by_class else torch.zeros_like(labels), truncated, not by_class)
     seen_whole = torch.zeros_like(truncated).index_fill_(0, objects[~truncated], True)[objects]
-    corners = objects[:, None].expand(-1, 2)
-    hulls = [
-        part.scatter_reduce(0, corners, part, how)[objects]
-        for part, how in zip(boxes.split(2, 1), ("amin", "amax"), strict=True)
-    ]
-    best = scores.scatter_reduce(0, objects, scores, "amax")[objects]
+    hulls = _over_objects(boxes[:, :2], objects, "amin"), _over_objects(boxes[:, 2:], objects, "amax")
     boxes = torch.where(seen_whole[:, None], boxes, torch.cat(hulls, 1))
     # The best whole box inherits its pieces' score, so that a doubtful view does not hide a confident one.
     whole = scores.masked_fill(truncated, 0)
-    scores = torch.where(whole == whole.scatter_reduce(0, objects, whole, "amax")[objects], best, scores)
+    scores = torch.where(whole == _over_objects(whole, objects, "amax"), _over_objects(scores, objects, "amax"), scores)
     kept = (~(truncated & seen_whole)).nonzero()[:, 0]
     if by_class:
         return Detections(boxes, scores, labels).take(kept[nms(boxes[kept], scores[kept], labels[kept], iou)])
     kept = kept[scores[kept].argsort(descending=True, stable=True)]
     kept = kept[np.unique(objects[kept], return_index=True)[1]]
     return Detections(boxes, scores, labels).take(kept[one_for_each_object(boxes[kept], scores[kept], iou)])
+
+
+def _over_objects(values: Tensor, objects: Tensor, how: str) -> Tensor:
+    """For each box, the least or greatest of `values` among the boxes of its object."""
+    index = objects[:, None].expand_as(values) if values.ndim > 1 else objects
+    return values.scatter_reduce(0, index, values, how, include_self=False)[objects]
 
 
 def _gathered(parts: list[Detections], windows: list[tuple[int, int, int, int]]) -> tuple[Detections, Tensor]:
@@ -73,20 +74,20 @@ def _gathered(parts: list[Detections], windows: list[tuple[int, int, int, int]])
     return Detections(boxes + frames[:, :2].repeat(1, 2), scores, labels), frames
 
 
-def _is_cut(boxes: Tensor, frames: Tensor, size: tuple[int, int]) -> Tensor:
-    """Whether `[..., 4]` boxes reach an edge of their frames that is not the image's."""
-    margins = (boxes - frames) * torch.tensor([1, 1, -1, -1])
-    return ((margins < _EDGE) & (frames != torch.tensor([0, 0, *size]))).any(-1)
+def _cut_sides(boxes: Tensor, frames: Tensor, size: tuple[int, int], margin: float = _EDGE) -> Tensor:
+    """`[n, 4]`: which sides of each box are within `margin` of an edge of its frame that is not the image's."""
+    return ((boxes - frames) * torch.tensor([1, 1, -1, -1]) < margin) & (frames != torch.tensor([0, 0, *size]))
 
 
-def _is_seen_elsewhere(boxes: Tensor, asked: Tensor, windows: Tensor, size: tuple[int, int]) -> Tensor:
-    """Which of the `asked` boxes lie well inside some window."""
-    both = torch.cat([boxes[asked], windows])
-    piece, window = touching_pairs(both, torch.zeros(len(both)))
-    piece, window = (each[(piece < asked.sum()) & (window >= asked.sum())] for each in (piece, window))
-    roomy = both[piece] + _EDGE * torch.tensor([-1, -1, 1, 1])
-    inside = piece[~_is_cut(roomy, both[window], size)]
-    return torch.zeros_like(asked).index_fill_(0, asked.nonzero()[inside, 0], True)
+def _is_seen_better(boxes: Tensor, cut: Tensor, windows: Tensor, size: tuple[int, int]) -> Tensor:
+    """Which boxes lie in some window that cuts only some of their `cut` sides, or none."""
+    pieces = cut.any(1).nonzero()[:, 0]
+    pairs = touching_pairs(torch.cat([boxes[pieces], windows]), torch.zeros(len(pieces) + len(windows)))
+    first, second = pairs[:, (pairs[0] < len(pieces)) & (pairs[1] >= len(pieces))]
+    piece, window = pieces[first], windows[second - len(pieces)]
+    there, is_outside = _cut_sides(boxes[piece], window, size), _cut_sides(boxes[piece], window, size, -_EDGE).any(1)
+    is_better = (there <= cut[piece]).all(1) & (there < cut[piece]).any(1) & ~is_outside
+    return torch.zeros(len(boxes), dtype=torch.bool).index_fill_(0, piece[is_better], True)
 
 
 def _objects(boxes: Tensor, frames: Tensor, labels: Tensor, truncated: Tensor, joins_whole: bool) -> Tensor:

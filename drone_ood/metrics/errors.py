@@ -89,7 +89,7 @@ def analyse(images: Sequence[Judged], num_classes: int, thresholds: Sequence[flo
     for image in shown:
         np.add.at(confusion, _class_pairs(image), 1)
     errors = np.array([len(image.missed) + np.count_nonzero(image.objects < 0) for image in shown])
-    worst = [shown[at] for at in np.argsort(-errors, kind="stable")[:_WORST] if errors[at]]
+    worst = [shown[at] for at in np.argsort(-errors, kind="stable")[:_WORST]]
     return ErrorAnalysis(precision, hits / objects.clip(1), f1, best, used, confusion, worst)
 
 
