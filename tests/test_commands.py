@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from drone_ood.api.run_folder import RunFolder
+from drone_ood.api.run_folder import SCORE_PLOTS, RunFolder
 from drone_ood.reporting.plots import read_history
 from tests.support import QUICK, read_json, refusal, run, write_visdrone
 
@@ -26,7 +26,7 @@ def visdrone(tmp_path):
 def test_a_run_learns_and_fills_its_folder(trained):
     assert read_json(trained / "metrics.json")["coco/AP50"] > 10
     plots = {path.stem for path in (trained / "plots").iterdir()}
-    assert plots == {"predictions", "masks", "losses", "active", "precision_recall"}
+    assert plots == {"predictions", "masks", "losses", "active", "ap", *SCORE_PLOTS}
     history = read_history(trained / "metrics.csv")
     assert {f"loss/{term}" for term in ("total", "qfl", "giou", "dfl", "mask")} <= history.keys()
     assert (trained / "config.yaml").is_file()

@@ -58,7 +58,7 @@ def test_a_run_keeps_its_thresholds_and_predict_uses_them(trained, tmp_path, cap
     table = {row["class"]: row for row in read_json(trained / "classes.json")}
     assert {"thresholds", "confusion", "worst", "ap"} <= {path.stem for path in (trained / "plots").iterdir()}
     weights = drone_ood.export({"ckpt": trained, "format": "weights", "run_dir": tmp_path})
-    model, image = drone_ood.load(weights), draw_scene("", np.random.default_rng(3)).image
+    model, image = drone_ood.load(weights), draw_scene("", np.random.default_rng(3)).image // 2 + 40
     assert model.thresholds == {name: row["threshold"] for name, row in table.items()} != dict.fromkeys(table, 0.3)
     assert RunFolder.read_model(trained / "checkpoints/last.ckpt").metadata.thresholds
     every = drone_ood.load(weights, min_score=0.05)(image)

@@ -64,7 +64,7 @@ def _dispatch(command: str, arguments: list[str]) -> None:
     elif command not in summaries:
         raise InputError(f"{command} is not a command. Choose from: {', '.join(summaries)}.")
     elif {"-h", "--help"} & set(arguments):
-        print(f"usage: drone-ood {command} [key=value ...]\n{summaries[command].capitalize()}.\n")
+        print(f"usage: drone-ood {command} [key=value ...]\n{summaries[command][0].upper()}{summaries[command][1:]}.\n")
         for key, text in (COMMANDS[command].help if command in COMMANDS else _REPORT_HELP).items():
             print(f"  {key:<25}{text}")
         if command in COMMANDS:

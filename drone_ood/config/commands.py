@@ -16,7 +16,7 @@ _BAR = "trainer.enable_progress_bar"
 _CKPT = "a run folder, a checkpoint, an export or drone_fast"
 _RUN_DIR = {"run_dir=DIR": "where to write; a new runs/DATE_TIME by default"}
 _DATA = {
-    "data=NAME": "demo, visdrone, uavdt, bdd100k, coco, yolo, voc, csv or mot",
+    "data=NAME": "visdrone, uavdt, bdd100k, coco, yolo, voc, csv, mot",
     "data.root=DIR": "the dataset's folder",
 }
 _TUNING = {
@@ -86,12 +86,12 @@ COMMANDS = {
         "detect, track and count in images, video, streams and mosaics",
         PredictConfig,
         {
-            "source=PATH": "an image, video, GeoTIFF, folder, quoted glob, URL or camera number",
+            "source=PATH": "a file, folder, quoted glob, URL or camera number",
             "ckpt=PATH": "a run, a checkpoint or an export; else drone_fast",
             "min_score=P": "the lowest score to keep; else each class's own",
             "classes=[NAME,...]": "keep only these classes",
-            "track=true": "follow objects through a video, and count each once",
-            "save=[NAME,...]": "json, geojson, and the datasets yolo, coco, csv and mot",
+            "track=true": "follow objects, and count each once",
+            "save=[NAME,...]": "json, geojson, or datasets: yolo, coco, csv, mot",
             "save_images=false": "leave the images out of those datasets",
             "stride=N": "take every Nth frame",
             "max_frames=N": "stop after N frames",
@@ -110,14 +110,14 @@ COMMANDS = {
         ExportConfig,
         {
             "ckpt=PATH": "a run folder or a checkpoint; else drone_fast",
-            "format=NAME": "onnx, onnx_fixed (one frame size), openvino or weights",
+            "format=NAME": "onnx, onnx_fixed (one frame size), openvino, weights",
             "precision=NAME": "fp32, fp16 or int8",
-            "source=PATH": "images to calibrate and check on; else the run's own",
+            "source=PATH": "images to calibrate on; else the run's own",
             "batch=N": "take N images a call",
             "resize=false": "leave resizing to the caller",
             "nms=false": "leave non-maximum suppression to the caller",
             "shape=[W,H]": "fix the size of frames; onnx_fixed and openvino",
-            "budget=N": "at a fixed size, the most active positions in a branch",
+            "budget=N": "at a fixed size, a branch's most active positions",
             "detector.min_score=P": "the lowest score that the export gives",
         }
         | _TUNING
@@ -129,7 +129,7 @@ COMMANDS = {
         "time a model beside its dense twin",
         BenchmarkConfig,
         {
-            "ckpt=PATH": "a run, checkpoint or export; else an untrained model",
+            "ckpt=PATH": "a run, checkpoint or export; else an untrained one",
             "mode=NAME": "inference, or train",
             "active=P": "set the masks to this ratio; 0.1 when untrained",
             "batch=N": "inference: images a call",
