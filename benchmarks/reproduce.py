@@ -31,7 +31,7 @@ _NAS_DO = {
     "rsc": (49.8, 38.7),
     "feat_orth": (51.3, 43.4),
 }
-_NAS_DO_RUN = "experiment=nasdo task=search_retrain"
+_NAS_DO_RUN = "experiment=nasdo"
 
 ROWS = [
     *(  # CEASC's Table 1
@@ -39,6 +39,7 @@ ROWS = [
         for detector, figures in _CEASC.items()
         for head, figure in zip(("dense", "ceasc"), figures, strict=True)
     ),
+    Row("gfl_ceasc_released", "visdrone", "experiment=ceasc_released", "visdrone/AP", _CEASC["gfl"][1]),
     *(  # its Table 9
         Row(f"uavdt_{head}", "uavdt", f"detector=gfl head={head}", "coco/AP", figure)
         for head, figure in {"dense": 16.9, "ceasc": 17.1}.items()

@@ -16,6 +16,7 @@ defaults:
   - ood: erm
   - loss: null
   - task: detect
+  - nas: null
   - logger: wandb
   - experiment: null
   - row: null

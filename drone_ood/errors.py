@@ -9,8 +9,14 @@ T = TypeVar("T")
 
 def without_secrets(text: str) -> str:
     """`text` with its addresses cut short of user names, passwords and the settings in which cameras also take them."""
-    text = re.sub(r"(?<=\w://).*@", "", text)
-    return re.sub(r"(\w://[^/?\s]*[^?=&;\s]*?)(?:\?|/[^/?\s]*[=&;])\S*", r"\1", text)
+
+    def cut(address: re.Match[str]) -> str:
+        scheme, login, rest = address.groups("")
+        # With a login like this, there is no telling where the host begins.
+        return scheme + ("..." if set(login) & set("/?#") else re.split(r"\?|/(?=[^/?]*[=&;])", rest)[0])
+
+    text = re.sub(r"(\w\w:/+)(.*@)?(\S*)", cut, text)
+    return re.sub(r"(?i)[^\s/=]+:\S*@|(?<=[?&_])(?:pass\w*|pwd|token)=\S*", "", text)  # an address that is mistyped
 
 
 class InputError(Exception):

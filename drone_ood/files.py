@@ -134,12 +134,19 @@ def read_numbers(
             try:
                 parse([line])
             except ValueError:
-                found, kind = len(line[1].split(delimiter)), "comma" if delimiter else "space"
+                found, kind = len(_rewritten(rewrite, line[1]).split(delimiter)), "comma" if delimiter else "space"
                 count = f"expected {columns} {kind}-separated numbers, found {found}"
                 problems.append(_bad_row(path, line, "a value is not a number" if found == columns else count))
         raise InputError(*problems, *([] if problems else [f"{path}: is not a table of numbers."])) from None
     table.refuse(~(np.abs(table.values) < 1e9).all(1), "a value is not finite, or is far too large")
     return table
+
+
+def _rewritten(rewrite: Callable[[str], str], row: str) -> str:
+    try:
+        return rewrite(row)
+    except ValueError:
+        return row
 
 
 def _is_title(cells: list[str]) -> bool:
@@ -154,6 +161,11 @@ def _bad_row(path: Path, line: Line, cause: str) -> str:
 def is_visible(name: str) -> bool:
     """False for hidden files and for what archivers leave behind, such as `__MACOSX`."""
     return not name.startswith((".", "__"))
+
+
+def natural_order(name: str) -> list[Any]:
+    """A key that sorts `frame2` before `frame10`."""
+    return [(int(part), part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def walk_files(root: Path | str, suffixes: tuple[str, ...]) -> list[str]:

@@ -155,6 +155,8 @@ class SearchConfig(Section, frozen=True, kw_only=True):
     tolerance: NonNegative = 1e-3
     min_epochs: Natural | None = None
     optimizer: Part | None = None
+    inherit: bool = False
+    """Whether retraining carries on with the search's weights."""
 
 
 class FitConfig(Struct, frozen=True, kw_only=True):

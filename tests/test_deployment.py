@@ -28,8 +28,8 @@ def openvino_export(trained, tmp_path_factory):
 @pytest.mark.parametrize("size", [(320, 256), (150, 333)])
 def test_openvino_detects_what_pytorch_does(trained, openvino_export, size):
     want, model = drone_ood.load(trained, "cpu")(scene(size)), drone_ood.load(openvino_export.dir)
-    assert want.names and not model(np.full((64, 640, 3), 124, np.uint8)).names
     assert_same(model(scene(size)), want)
+    assert want.names and not model(np.full((*size[::-1], 3), 124, np.uint8)).names  # and not the last frame's
 
 
 def test_openvino_runs_it_alone(trained, openvino_export):

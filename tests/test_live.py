@@ -108,10 +108,14 @@ def test_no_password_survives(odd):
     for address in (
         f"rtsp://me:{odd}SECRET{odd}@host/x",
         "http://host/x?pwd=SECRET",
+        f"http://host/x?user=me@home&pwd={odd.strip()}@SECRET",
+        "me:SECRET@host/x",
+        "rtsp:/me:SECRET@host",
         "rtsp://host:554/user=a_password=SECRET&b/1.sdp",
     ):
         said = without_secrets(f"source={address} is wrong.")
-        assert "SECRET" not in said and "//host" in said and said.endswith(" is wrong.")
+        assert "SECRET" not in said and said.endswith(" is wrong.")
+    assert without_secrets("rtsp://me:p@ss@host:554/live?a=b") == "rtsp://host:554/live"
 
 
 @pytest.mark.acceptance

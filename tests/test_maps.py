@@ -125,6 +125,14 @@ def test_predict_writes_geojson_at_any_ground_resolution(trained, tmp_path):
     coarse = drone_ood.load(trained, gsd=metres)(fine)
     assert coarse.boxes[:3] / 3 == pytest.approx(drone_ood.load(trained)(source).boxes[:3], abs=1)
 
+    tracked = drone_ood.predict({"ckpt": trained, "source": source, "track": True, "run_dir": tmp_path / "tracked"})
+    assert tracked.metrics["counts"] == read_json(tmp_path / "out/counts.json")
+    with open_mosaic(tmp_path / "wrong.tif", (64, 64)) as file:
+        file.crs = "EPSG:4326"
+    assert "outside its coordinate system" in refusal(
+        "predict", f"ckpt={trained}", f"source={tmp_path / 'wrong.tif'}", f"run_dir={tmp_path / 'out'}"
+    )
+    assert read_json(tmp_path / "out/predictions.json") == rows
     source.write_bytes(source.read_bytes()[:100_000])
     assert (
         "cannot be read"

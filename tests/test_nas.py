@@ -13,7 +13,7 @@ from drone_ood.api.run_folder import RunFolder
 from drone_ood.errors import InputError
 from drone_ood.models.build import build_model
 from drone_ood.nas.coding import SparseCode, lasso
-from drone_ood.nas.genotype import Genotype
+from drone_ood.nas.genotype import read_genotype
 from drone_ood.nas.networks import SuperNet
 from drone_ood.reporting.plots import read_history
 from drone_ood.settings import plain
@@ -107,7 +107,7 @@ def test_a_damaged_genotype_is_explained(tmp_path, damage, cause):
     genotype = plain(small_supernet().genotype())
     damage(genotype)
     with pytest.raises(InputError, match=f"genotype.json: .*{cause}"):
-        Genotype.read(write_text(tmp_path / "genotype.json", genotype))
+        read_genotype(write_text(tmp_path / "genotype.json", genotype))
 
 
 def test_search_then_retrain_then_eval(tmp_path):

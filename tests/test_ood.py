@@ -1,7 +1,9 @@
 """The training methods against their definitions."""
 
 from itertools import product
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,7 +12,7 @@ from benchmarks.training import training_losses
 from drone_ood.data.loading import TrainBatchSampler
 from drone_ood.models.detectors.base import ClassifierOutput
 from drone_ood.ood import METHODS, FeatOrth, VREx
-from drone_ood.ood.baselines import challenged_logits, irm_penalty
+from drone_ood.ood.baselines import challenged_logits, scale_slopes
 from drone_ood.ood.feat_orth import overlap_penalty, shared_features
 from tests.support import QUICK, random_batch, refusal, small_model
 
@@ -48,20 +50,63 @@ def test_a_classifiers_features_make_its_logits(choice):
 @pytest.mark.parametrize(("name", "choice"), list(product(METHODS, MODELS)), ids=str)
 def test_every_method_trains_every_kind_of_head(name, choice):
     model = small_model(*choice)
-    method = METHODS[name](model, 2, **({"weight": 10} if name in ("irm", "vrex") else {}))
+    method = METHODS[name](
+        model, 2, **{"irm": {"weight": 10}, "vrex": {"weight": 10}, "novel_domain": {"width": 4}}.get(name, {})
+    )
     sum(method(model, two_domains(), 0).losses.values()).backward()
     assert all(p.grad.isfinite().all() for p in (*model.parameters(), *method.parameters()) if p.requires_grad)
 
 
-def test_irm_equals_differentiating_a_dummy_scale():
-    seen, domains, scale = linear_classifier(), torch.tensor([0, 1, 1] * 4), torch.ones((), requires_grad=True)
+@pytest.mark.parametrize("choice", [MODELS[1], MODELS[4]], ids=" ".join)
+def test_irm_differentiates_the_loss_that_is_trained(choice):
+    model, batch = small_model(*choice), two_domains()
+    output = model.forward_train(batch.images, batch.targets)
 
-    def slope(logits, labels):
-        return torch.autograd.grad(F.cross_entropy(logits * scale, labels), scale)[0]
+    def loss(step):
+        scales = torch.tensor([1, 1 + step, 1, 1])
+        return sum(model.losses(model.with_scaled_logits(output, scales)).values()).item()
 
-    own = [(seen.logits[domains == domain], seen.labels[domains == domain]) for domain in (0, 1)]
-    want = sum(slope(x[::2], y[::2]) * slope(x[1::2], y[1::2]) for x, y in own) / 2
-    torch.testing.assert_close(irm_penalty(seen, domains, 3), want)
+    assert loss(0.0) == pytest.approx(sum(model.losses(output).values()).item())
+    assert scale_slopes(model, output)[1].item() / 4 == pytest.approx(
+        (loss(0.01) - loss(-0.01)) / 0.02, rel=0.05, abs=1e-3
+    )
+
+
+class Logistic(torch.nn.Module):
+    """Stands in for a detector. An image is 20 numbers, and each is the logit of a label that is drawn by it."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(()))
+
+    def forward_train(self, images, targets):
+        priors, head = SimpleNamespace(layout=SimpleNamespace(batch=len(images))), SimpleNamespace(losses={})
+        return SimpleNamespace(
+            logits=self.gain * images[:, 0], labels=images[:, 1], priors=priors, matched_gt_idx=images, head=head
+        )
+
+    def with_scaled_logits(self, output, scales):
+        return SimpleNamespace(logits=output.logits * scales[:, None], labels=output.labels)
+
+    def losses(self, output):
+        return {"entropy": F.binary_cross_entropy_with_logits(output.logits, output.labels)}
+
+
+@pytest.mark.parametrize("name", ["irm", "vrex"])
+def test_a_penalty_is_near_zero_without_a_shift_and_not_with_one(name):
+    def penalty(trust):
+        """The logits are right in the first domain, and in the second they should be `trust` times as large."""
+        model, batch, values = Logistic(), two_domains(), []
+        method = METHODS[name](model, 2, weight=1)
+        for step in range(200):
+            logits = 2 * torch.randn(4, 20)
+            labels = (logits * torch.tensor([1, trust])[batch.domains, None]).sigmoid().bernoulli()
+            values.append(
+                method(model, batch._replace(images=torch.stack([logits, labels], 1)), step).losses[name].item()
+            )
+        return np.mean(values[100:])
+
+    assert penalty(1.0) < 3e-4 and penalty(0.2) > 0.03
 
 
 @pytest.mark.parametrize(("step", "weight"), [(499, 1), (500, 10)])
@@ -69,9 +114,15 @@ def test_vrex_is_mean_risk_plus_weighted_variance(step, weight):
     model, batch = small_model("head=dense").eval(), two_domains()
     parts = [(batch.images[own], batch.targets.of_images(own)) for own in (batch.domains == 0, batch.domains == 1)]
     assert parts[0][1].batch_idx.tolist() == [0] * 4 + [1] * 5
-    risks = torch.stack([sum(training_losses(model, *part).values()) for part in parts])
-    got = sum(VREx(model, 3, weight=10)(model, batch, step).losses.values())
-    torch.testing.assert_close(got, risks.mean() + weight * risks.var(correction=0))
+    risks, method = (
+        torch.stack([sum(training_losses(model, *part).values()) for part in parts]),
+        VREx(model, 3, weight=10),
+    )
+    method(model, batch, 0)  # so that its running risks are this batch's
+    totals = sum(method(model, batch, step).losses.values()), risks.mean() + weight * risks.var(correction=0)
+    torch.testing.assert_close(*totals)
+    torch.testing.assert_close(*(torch.autograd.grad(total, model.head.tower(0).predictor.bias) for total in totals))
+    assert method.restarts_optimizer(step) == (step == 500)
 
 
 def test_rsc_mutes_the_strongest_third_of_features_in_the_hardest_third_of_samples():

@@ -103,3 +103,28 @@ def test_bad_rows_are_named(tmp_path):
     assert "gt.txt, line 2: the class must be 1 to 1" in refusal(
         "train", "data=mot", f"data.root={tmp_path}", f"run_dir={tmp_path / 'b'}"
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file_name,class,left,top,right,bottom\n", "line 1: the header has no column category"),
+        ('file_name,category,left,top,right,bottom\na.jpg,car,1,2,"1,200",9\n', "line 2: left, top"),
+        ("file_name,category,left,top,right,bottom\na.jpg,car,1,5,2,5,30,5,40,5\n", "line 2: there are more cells"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused(tmp_path, text, cause):
+    write_image(tmp_path / "a.jpg")
+    write_text(tmp_path / "boxes.csv", text)
+    with pytest.raises(drone_ood.InputError, match=cause):
+        splits_of("data=csv", f"data.root={tmp_path}").own("train")
+
+
+@pytest.mark.parametrize("names", [("000000", "000001", "000002"), ("1", "2", "10"), ("f1", "f2", "f10")])
+def test_mot_frames_count_from_the_first_image(tmp_path, names):
+    for name in names:
+        write_image(tmp_path / f"seq/img1/{name}.jpg")
+    write_text(tmp_path / "seq/gt/gt.txt", "2,1,0,0,5,5,1,1,1\n")
+    write_text(tmp_path / "seq/gt/labels.txt", "car\n")
+    records = splits_of("data=mot", f"data.root={tmp_path}").own("train")
+    assert [record.image.stem for record in records if len(record.boxes)] == [names[1]]

@@ -62,7 +62,7 @@ def export(*settings: Settings) -> Run:
     checked, calibration = samples[::3], [sample for at, sample in enumerate(samples) if at % 3]
     outputs = [path, folder.agreement, *[path.with_suffix(".bin")] * (config.format == "openvino")]
     with folder.writing(outputs, [artifact.path]) as clear:
-        graph = build_graph(model, metadata, resize, config.budget, calibration)
+        graph = build_graph(model, metadata, resize, config.budget, calibration, config.format == "openvino")
         clear()
         (write_openvino if config.format == "openvino" else write_onnx)(path, graph)
         if not checked:

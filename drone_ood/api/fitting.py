@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import TypeVar
 
 from lightning import Callback, seed_everything
@@ -31,6 +32,7 @@ from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
 from drone_ood.nas.networks import SuperNet
 from drone_ood.nas.strategy import STRATEGIES
+from drone_ood.ood.novel_domain import NovelDomain
 from drone_ood.profiling.profile import quick_cost
 from drone_ood.reporting import plots
 from drone_ood.reporting.cells import draw_cells
@@ -115,6 +117,8 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
         raise InputError(f"resume= cannot change a run's classes, optimizer or ood method. Use init={folder.dir}.")
     model = resumed.build(config) if resumed else initial_model(config, start, data.source.class_names)
     task, entries = build_task(config, model, data), resumed.entries if resumed else {}
+    if not resumed and isinstance(task.method, NovelDomain) and not task.method.learns:
+        _take_generator(task.method, config)
     data.position, step = entries.get(POSITION, (0, 0)), entries.get("global_step", -1)
     checkpoint = RunCheckpoint(folder.last, folder.best, folder.metrics, config.checkpoint_minutes, data.position)
     if resumed and folder.best.exists():
@@ -163,6 +167,21 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
         if trainer.is_global_zero:
             _report(config, task, data, checkpoint.best, loggers)
     return checkpoint.best.values.get(task.evaluator.monitor)
+
+
+def _take_generator(method: NovelDomain, config: TrainConfig) -> None:
+    """From the search that found the genotype."""
+    place = Path(config.genotype or config.run_dir)
+    search = RunFolder(place if place.is_dir() else place.parent)
+    stored = search.read_model(search.last).entries["state_dict"] if config.genotype and search.last.is_file() else {}
+    try:
+        method.load_state_dict(
+            {name.removeprefix("method."): x for name, x in stored.items() if name.startswith("method.")}
+        )
+    except RuntimeError:
+        raise InputError(
+            f"{search.last} holds no generator for these domains and classes. To train without one, pass ood=erm."
+        ) from None
 
 
 def _begin(config: TrainConfig, folder: RunFolder, data: DetectionData) -> None:
@@ -220,8 +239,7 @@ def _report(config: TrainConfig, task: DetectionTask, data: DetectionData, best:
     if splits.shift or config.ood.name != "erm":
         figures |= draw_features(model, splits)
     if isinstance(task, SearchTask):
-        cells = plain(task.search.genotype())
-        figures["cells"] = draw_cells({kind: cells[kind] for kind in ("normal", "reduction")})
+        figures["cells"] = draw_cells(plain(task.search.genotype().cells))
         figures["search"] = plots.plot_search(history)
     summary = scores.values | {f"cost/{name}": value for name, value in cost.items()}
     log_results(loggers, summary, plots.save_plots(folder.plots, figures), task.global_step)

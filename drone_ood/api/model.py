@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import count, groupby
+from itertools import chain, count, groupby, islice
 from pathlib import Path
 from typing import Any, overload
 
@@ -146,6 +146,8 @@ class Model:
     def _prepare(self, frame: Frame) -> tuple[Frame, Batch | None]:
         if frame.path and is_geotiff(frame.path):
             return frame, None
+        if self._config.gsd:
+            raise InputError(f"gsd={self._config.gsd:g} is for GeoTIFF files, and {frame.name or 'an array'} is none.")
         pixels = frame.read()
         return frame._replace(read=lambda: pixels), single_batch(pixels, self._predictor.resize)
 
@@ -175,27 +177,39 @@ class Model:
 
     def _tracked(self, results: Iterable[Result], frames: Stream | LiveSource) -> Iterator[Result]:
         """Ids run on from one sequence to the next."""
+        ids = count(1)
+        for _, group in groupby(results, _sequence_of):
+            start = list(islice(group, 2))
+            if len(start) > 1:
+                yield from self._follow(chain(start, group), ids, frames)  # noqa: B031
+            else:  # one picture has nothing to follow, so each of its boxes is an object
+                alone = self._confident(start[0])
+                yield replace(alone, track_ids=np.fromiter(ids, np.int64, len(alone)))
+
+    def _follow(self, sequence: Iterable[Result], ids: Iterator[int], frames: Stream | LiveSource) -> Iterator[Result]:
         from drone_ood.inference.tracking import Tracked, Tracker
 
-        ids, waiting = count(1), deque[Result]()
+        tracker = Tracker(ids, _LIVE_DELAY) if frames.is_live else Tracker(ids)
+        waiting, last, balance = deque[Result](), None, 0
 
         def settled(done: list[Tracked]) -> Iterator[Result]:
+            nonlocal balance
             for kept, track_ids, labels, boxes in done:
-                result = waiting.popleft().take(kept)
+                result = waiting.popleft()
+                balance += 2 * self._is_sure(result)[kept].sum() - self._is_sure(result).sum()
                 boxes = boxes.clip(0, np.array(result.size * 2, boxes.dtype))
-                yield replace(result, boxes=boxes, labels=labels, track_ids=track_ids)
+                yield replace(result.take(kept), boxes=boxes, labels=labels, track_ids=track_ids)
 
-        for _, sequence in groupby(results, _sequence_of):
-            tracker, last = Tracker(ids, _LIVE_DELAY) if frames.is_live else Tracker(ids), None
-            for result in sequence:
-                waiting.append(result)
-                gap, last = (
-                    1 if last is None or result.frame is None else (result.frame - last) / frames.stride,
-                    result.frame,
-                )
-                boxes = result.boxes, result.scores, result.labels, self._is_sure(result)
-                yield from settled(tracker.update(*boxes, result.image, gap))
-            yield from settled(tracker.finish())
+        for result in sequence:
+            gap = 1 if last is None or result.frame is None else (result.frame - last) / frames.stride
+            waiting.append(result)
+            last, found = result.frame, (result.boxes, result.scores, result.labels, self._is_sure(result))
+            yield from settled(tracker.update(*found, result.image, gap))
+        yield from settled(tracker.finish())
+        if balance < 0:
+            log.warning(
+                "Most boxes up to %s joined no track. Tracking needs frames that are close in time.", result.file_name
+            )
 
 
 def _sequence_of(result: Result) -> object:
@@ -206,7 +220,7 @@ def _sequence_of(result: Result) -> object:
 
 def _pixels(image: np.ndarray | torch.Tensor, decoding: Decoding) -> np.ndarray:
     pixels = (
-        image.detach().cpu().movedim(0, -1).numpy()
+        (image.float() if image.dtype == torch.bfloat16 else image).detach().cpu().movedim(0, -1).numpy()
         if isinstance(image, torch.Tensor) and image.ndim == 3
         else np.asarray(image)
     )

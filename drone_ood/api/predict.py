@@ -1,11 +1,12 @@
 """`drone_ood.predict`."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -13,7 +14,9 @@ from drone_ood.api.model import Model
 from drone_ood.api.run_folder import Run, RunFolder
 from drone_ood.api.session import Settings, as_request, configure
 from drone_ood.config.schema import PredictConfig
+from drone_ood.data.images import image_size
 from drone_ood.data.live import LiveSource
+from drone_ood.data.mosaic import is_geotiff
 from drone_ood.data.streams import open_source
 from drone_ood.errors import InputError
 from drone_ood.reporting.datasets import DATASETS
@@ -46,23 +49,36 @@ def predict(*settings: Settings) -> Run:
         for writer in writers:
             writer.add(image_id, result)
 
+    if config.save_images and set(config.saved) & set(DATASETS):
+        _refuse_large_mosaics(frames.files)
     with closing(frames), folder.writing(outputs, frames.files) as clear, ExitStack() as stack:
-        if is_remote or folder.manifest.exists():  # earlier results do not give way to nothing
-            frames.check()
-        clear()
-        counter = CountWriter(folder.counts, [model.classes[label] for label in labels])
-        writers = _open_writers(config, folder, model, counter, stack)
         results = islice(
             stack.enter_context(closing(model.results(frames, config.track, labels, note))), config.max_frames
         )
+        first = list(islice(results, 1))
+        if (
+            errors and not first and (is_remote or folder.manifest.exists())
+        ):  # earlier results do not give way to nothing
+            raise InputError(errors[0])
+        clear()
+        counter = CountWriter(folder.counts, [model.classes[label] for label in labels])
+        writers = _open_writers(config, folder, model, counter, stack)
         background, quiet = stack.enter_context(ThreadPoolExecutor(1)), not config.trainer.enable_progress_bar
         written, total = (
             background.submit(lambda: None),
             min(filter(None, (frames.length, config.max_frames)), default=None),
         )
-        for result in tqdm(results, "Detecting", total, unit="frame", disable=quiet):
-            written.result()
-            written, boxes, done = background.submit(write, done + len(errors), result), boxes + len(result), done + 1
+        try:
+            for result in tqdm(chain(first, results), "Detecting", total, unit="frame", disable=quiet):
+                written.result()
+                written, boxes, done = (
+                    background.submit(write, done + len(errors), result),
+                    boxes + len(result),
+                    done + 1,
+                )
+        except KeyboardInterrupt:
+            log.info("Stopped after %d frames. The results so far are in %s", done, folder.dir)
+            raise
         written.result()
     if frames.dropped:
         log.info("%d frames were dropped to keep up with the source.", frames.dropped)
@@ -74,6 +90,16 @@ def predict(*settings: Settings) -> Run:
         log.warning("Nothing was found: %s.", _advice(config, model))
     metrics = {"detections": boxes} | ({"counts": counter.counts} if counter.counts and done else {})
     return Run(folder.dir, metrics, folder.predictions if "json" in config.saved else None, errors)
+
+
+def _refuse_large_mosaics(files: Sequence[str]) -> None:
+    for path in filter(is_geotiff, map(Path, files)):
+        try:
+            image_size(path)
+        except InputError as error:
+            raise InputError(
+                f"{error} It cannot be trained on. For its labels alone, pass save_images=false."
+            ) from None
 
 
 def _open_writers(

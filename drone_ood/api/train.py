@@ -15,7 +15,7 @@ from drone_ood.config.request import from_stored
 from drone_ood.config.schema import TrainConfig
 from drone_ood.errors import InputError
 from drone_ood.inference.artifact import Artifact
-from drone_ood.nas.genotype import Genotype
+from drone_ood.nas.genotype import read_genotype
 from drone_ood.reporting.runs import SHUT_RECALL
 from drone_ood.settings import plain
 from drone_ood.training.ranks import is_first_rank, needs_spawning, spawn
@@ -49,9 +49,9 @@ def _train(config: TrainConfig, start: Artifact | None, callbacks: Sequence[Call
     if config.task == "search_retrain":
         if not folder.search.plots.is_dir():
             _fit(search := _search_stage(config, folder.search), search, start, callbacks)
-        genotype = {"name": "genotype", "cells": plain(Genotype.read(folder.search.genotype))}
-        found = {"task": "retrain", "genotype": str(folder.search.genotype), "backbone": genotype}
-        stage = from_stored(TrainConfig, plain(config) | found)
+        stage = _retraining_stage(config, folder.search)
+        if config.search and config.search.inherit and not config.shift.name.endswith("_iid"):
+            start = folder.read_model(folder.search.last)
     score = _fit(stage, config, start, callbacks)
     if not is_first_rank():
         return Run(folder.dir)
@@ -73,6 +73,19 @@ def _search_stage(config: TrainConfig, folder: RunFolder) -> TrainConfig:
         shift=replace(config.shift, name=config.shift.name.removesuffix("_iid")),
         logger=replace(config.logger, run_name=name),
     )
+
+
+def _retraining_stage(config: TrainConfig, search: RunFolder) -> TrainConfig:
+    """A no-shift twin takes the architecture alone from the search, which saw other domains."""
+    genotype, settings = read_genotype(search.genotype), plain(config)
+    settings |= {
+        "task": "retrain",
+        "genotype": str(search.genotype),
+        genotype.part: {"name": "genotype", "cells": plain(genotype)},
+    }
+    if config.ood.name == "novel_domain":
+        settings["ood"] = {"name": "erm"} if config.shift.name.endswith("_iid") else settings["ood"] | {"learns": False}
+    return from_stored(TrainConfig, settings)
 
 
 def _fit(

@@ -54,7 +54,7 @@ COMMANDS = {
         | {
             "experiment=NAME": "drone_fast, drone_accurate, drone_robust, or a table",
             "size=NAME": "the schedule: paper, finetune, small or demo",
-            "detector=NAME": "gfl, retinanet, fsaf, faster_rcnn or cascade_rcnn",
+            "detector=NAME": "gfl, retinanet, fsaf, fcos, faster_rcnn or cascade_rcnn",
             "head=NAME": "ceasc, dense, querydet; also mask=, backbone=, neck=",
             "init=RUN": "fine-tune this model, drone_fast or imagenet",
             "resume=RUN": "carry on with this run",
@@ -75,11 +75,12 @@ COMMANDS = {
         EvalConfig,
         {"ckpt=PATH": _CKPT, "predictions=PATH": "result files instead: a file, a folder or a zip"}
         | {"subset=true": "score only the images that have a result file"}
+        | {"corruptions=all": "score in darkness, fog, rain and more too; or a list"}
         | _DATA
         | {"data.split=NAME": "the split to score", "shift=NAME": "repeat the scores for each side of a shift"}
         | _TUNING
         | _RUN_DIR,
-        f"{NETWORK} {DEVICE} {_BAR} data.* shift.* trainer.limit_val_batches",
+        f"{NETWORK} {DEVICE} {_BAR} data.* shift.* trainer.limit_val_batches seed",
         _TRAINING,
     ),
     "predict": Command(

@@ -15,11 +15,11 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 """Inside the package when it is installed, and beside it in a checkout."""
 
 PARTS = ("detector", "assigner", "head", "mask", "backbone", "neck", "optimizer", "schedule", "ood", "loss", "logger")
-PRESETS = ("recipe", "task", "experiment", "row")
+PRESETS = ("recipe", "task", "nas", "experiment", "row")
 GROUPS = (*PARTS, "data", "shift", "size", *PRESETS)
 """Where several files give a value, the later group's wins."""
 
-OPTIONAL = ("loss", "experiment", "row")
+OPTIONAL = ("loss", "nas", "experiment", "row")
 """The groups that may be `null`."""
 
 _RECIPE_OF_SIZE = {"paper": "paper", "finetune": "fast"}

@@ -26,6 +26,7 @@ def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     takes = {key for kind in names.keys() & {"head", "ood"} for key in signature(kind, names[kind])}
     context_read = flat.get("head.norm", "ce_gn") == "ce_gn" or flat.get("head.residual", "global") == "global"
     policy, strides = tables()["mask"][0].get(names.get("mask") or ""), flat.get("neck.strides")
+    has_towers = flat.get("nas") == "nas_fad"
     form = flat.get("format")
     for patterns, reason, holds in [
         ("mask mask.*", head, "mask" not in takes),
@@ -36,17 +37,30 @@ def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         ("neck.extras", "without a stride past 32", isinstance(strides, list) and 64 not in strides),
         ("backbone.freeze_*", "without pretrained weights", not flat.get("backbone.pretrained")),
         ("data.crop data.image_size", "with data.tile", flat.get("data.tile")),
-        ("nas search search.*", f"with task={task}", "search" not in task),
+        ("search search.*", f"with task={task}", "search" not in task),
+        ("nas", f"with task={task}", task == "detect"),
+        ("search.tolerance search.inherit", "with nas=nas_fad", flat.get("nas") == "nas_fad"),
+        ("search.inherit", "with task=search, which has no second stage", task == "search"),
         ("search.optimizer*", "with task=search, which uses optimizer", task == "search"),
         ("average", "with task=search, as the architecture changes", task == "search"),
         ("genotype", "without task=retrain", task != "retrain"),
-        ("backbone backbone.*", "with task=retrain, whose genotype is the backbone", task == "retrain"),
+        (
+            "backbone backbone.*",
+            "with task=retrain, whose genotype is the backbone",
+            task == "retrain" and not has_towers,
+        ),
+        ("head head.*", "with task=retrain, whose genotype is the head", task == "retrain" and has_towers),
         ("init", "without pretrained weights", flat.get("init") == "imagenet" and not flat.get("backbone.pretrained")),
         ("init head.start backbone.pretrained backbone.freeze_*", "with resume=", flat.get("resume")),
         ("patience", "without validation", flat.get("trainer.limit_val_batches") == 0),
         ("logger.[!n]*", "without logger=wandb", flat.get("logger.name") != "wandb"),
+        ("seed", "without corruptions=", "subset" in flat and not flat.get("corruptions")),
         ("subset", "with ckpt=", flat.get("ckpt")),
-        (f"{NETWORK} {DEVICE} data.image_size data.tile data.batch_size", "on result files", flat.get("predictions")),
+        (
+            f"{NETWORK} {DEVICE} data.image_size data.tile data.batch_size corruptions",
+            "on result files",
+            flat.get("predictions"),
+        ),
         ("detector.min_score", "with min_score=", flat.get("min_score") is not None),
         (
             "save_images",

@@ -51,7 +51,7 @@ def register(kind: str, name: str) -> Callable[[T], T]:
 @cache
 def load_plugins() -> list[Path]:
     """Import every installed plug-in, whatever a checkpoint names. Returns their `conf` folders."""
-    import drone_ood.nas.backbones  # noqa: F401
+    import drone_ood.nas.parts  # noqa: F401
 
     folders = []
     for entry in entry_points(group="drone_ood.plugins"):

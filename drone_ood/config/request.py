@@ -15,7 +15,7 @@ from drone_ood.config.registry import LOSS_WEIGHTS, load_plugins, signature
 from drone_ood.config.schema import IMAGENET, MODEL_KEYS, PATH_KEYS, SHIPPED, Config, TrainConfig
 from drone_ood.config.validation import UnknownKey, all_keys, nearest_key, validate
 from drone_ood.errors import InputError
-from drone_ood.nas.genotype import Genotype
+from drone_ood.nas.genotype import read_genotype
 from drone_ood.settings import ADDRESS, CAMERA, THRESHOLDS, flatten, plain, unflatten
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,12 @@ C = TypeVar("C", bound=Config)
 _VALIDATION_PERIOD = "trainer.check_val_every_n_epoch"
 _AUTO_KEYS = "data.image_size", "data.crop", "trainer.max_epochs", _VALIDATION_PERIOD
 """The settings that may be `auto`."""
+_OWN_DEFAULTS: dict[str, dict[str, Any]] = {
+    "benchmark": {"mode": "inference"},
+    "export": {"format": "onnx"},
+    "eval": {"subset": False},
+}
+"""Those of a command's schema that decide which other settings have an effect."""
 
 
 def new_run_dir() -> str:
@@ -84,6 +90,9 @@ class Request:
             ):
                 self.typed[part] = self.typed.pop(f"{part}.name")
         self.choices = {group: self.typed.pop(group) for group in GROUPS if group in self.typed}
+        if self.choices.get("task") == "retrain" and "nas" not in self.choices and self.typed.get("genotype"):
+            method = read_genotype(_absolute("genotype", self.typed["genotype"])).method
+            self.choices |= {} if method == "nas_do" else {"nas": method}
         if command != "train" and self.choices.get("logger") == "csv":  # files are all that the other commands write
             del self.choices["logger"]
         self.swept_values: dict[str, str] = {}
@@ -163,7 +172,7 @@ class Request:
     def _merge(self, kept: Mapping[str, Any]) -> dict[str, Any]:
         """Dotted settings. Only a command that trains, or a typed choice, needs the defaults under a stored model."""
         schema = self.command.schema
-        own = {"benchmark": {"mode": "inference"}, "export": {"format": "onnx"}}.get(self.name, {})
+        own = _OWN_DEFAULTS.get(self.name, {})
         defaults = self.composed if not kept or self.choices or issubclass(schema, TrainConfig) else {}
         kept = dict(kept)
         if (
@@ -224,9 +233,12 @@ class Request:
         if flat.get("task") == "retrain":
             if flat.get("genotype") is None:
                 raise InputError("task=retrain needs genotype=RUN/genotype.json, which task=search writes.")
-            if kept.get("genotype") != flat["genotype"] or flat["backbone.name"] != "genotype":
-                flat = {key: value for key, value in flat.items() if not key.startswith("backbone.")}
-                flat |= {"backbone.name": "genotype", "backbone.cells": plain(Genotype.read(flat["genotype"]))}
+            if kept.get("genotype") != flat["genotype"] or "genotype" not in (flat["backbone.name"], flat["head.name"]):
+                genotype = read_genotype(flat["genotype"])
+                if (flat.get("nas") or genotype.method) != genotype.method:
+                    raise InputError(f"{flat['genotype']} was found by nas={genotype.method}, not nas={flat['nas']}.")
+                flat = {key: value for key, value in flat.items() if not key.startswith(f"{genotype.part}.")}
+                flat |= {f"{genotype.part}.name": "genotype", f"{genotype.part}.cells": plain(genotype)}
         if not flat.get("backbone.pretrained") and "backbone_rate" not in {**self.typed, **kept}:
             flat.pop("backbone_rate", None)  # a recipe slows only a backbone that has something to lose
         if "stretch" in flat:

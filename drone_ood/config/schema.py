@@ -17,6 +17,7 @@ from drone_ood.settings import (
     TrainerConfig,
 )
 
+Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 Saved = Literal["json", "geojson", "yolo", "coco", "csv", "mot"]
 DATASET_FORMATS = "yolo", "coco", "csv", "mot"
 
@@ -34,7 +35,7 @@ class Config(ModelConfig, frozen=True, kw_only=True):
 
 class TrainConfig(Config, frozen=True, kw_only=True):
     task: Literal["detect", "search", "retrain", "search_retrain"] = "detect"
-    seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
+    seed: Seed = 0
     optimizer: Part
     schedule: Part
     ood: Part
@@ -57,6 +58,8 @@ class EvalConfig(Config, frozen=True, kw_only=True):
     ckpt: str | None = None
     predictions: str | None = None
     subset: bool = False
+    corruptions: list[str] | str | None = None
+    seed: Seed = 0
 
 
 class PredictConfig(Config, frozen=True, kw_only=True):

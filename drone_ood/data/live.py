@@ -43,7 +43,7 @@ class LiveSource:
             self.name, self._connect = f"camera_{camera[1]}", partial(self._camera_frames, int(camera[1]))
         elif source.lower().partition("://")[0] in _SCHEMES:
             host = re.split(r"[/?#]", without_secrets(source).partition("://")[2])[0]
-            self.name, self._connect = re.sub(r"[^\w.-]", "_", host), self._address_frames
+            self.name, self._connect = re.sub(r"[^\w.-]", "_", host).strip(".") or "stream", self._address_frames
         else:
             raise InputError(
                 f"source={source.partition('://')[0]}:// is not read. Use {', '.join(_SCHEMES)} or a file."
@@ -53,13 +53,6 @@ class LiveSource:
         self._newest: Frame | None = None
         self._cause, self._has_ended, self._count, self._heard_at = "", False, 0, 0.0
         self._reader = threading.Thread(target=self._read, daemon=True)
-
-    def check(self) -> None:
-        """Connect, and raise `InputError` if no frame comes."""
-        if self._reader.ident is None:
-            self._heard_at = monotonic()
-            self._reader.start()
-        self._wait()
 
     def close(self) -> None:
         """Let go of the source."""
@@ -71,7 +64,8 @@ class LiveSource:
 
     def __iter__(self) -> Iterator[Frame]:
         try:
-            self.check()
+            self._heard_at = monotonic()
+            self._reader.start()
             while self._wait():
                 with self._changed:
                     frame, self._newest = self._newest, None

@@ -56,6 +56,8 @@ class Mosaic:
         self.is_placed = (
             bool(file.crs and (file.crs.is_geographic or file.crs.is_projected)) and not file.transform.is_identity
         )
+        if self.is_placed and not self._is_on_earth():
+            raise InputError(f"{path}: its coordinates lie outside its coordinate system, {file.crs.to_string()[:60]}.")
         if not self.is_placed and gsd:
             raise InputError(f"gsd={gsd} needs a place on Earth, and {path} states none.")
         if not self.is_placed:
@@ -75,6 +77,11 @@ class Mosaic:
                 yield
         except rasterio.errors.RasterioError as error:
             raise InputError(f"{self.path}: the mosaic cannot be read: {error.__cause__ or error}") from error
+
+    def _is_on_earth(self) -> bool:
+        with suppress(Exception):  # PROJ's errors have no public class
+            return bool((np.abs(self.degrees(np.array([(0, 0), self.file_size]))) <= (360, 90)).all())
+        return False
 
     def _pixel_metres(self) -> np.ndarray:
         """The ground that the middle pixel spans, across and down."""

@@ -23,6 +23,10 @@ class Sample(NamedTuple):
         return Sample(resize(self.pixels), self.boxes / np.tile(resize.scale(self.pixels.shape[1::-1]), 2), self.labels)
 
 
+Alter = Callable[[Sample, Resize, int], Sample]
+"""Takes a sample at its own size and a seed, and gives it changed and resized."""
+
+
 class SampleKey(NamedTuple):
     """Which record to load, and the seed of its augmentation."""
 
@@ -40,7 +44,7 @@ class DetectionDataset(Dataset[Batch]):
         self,
         records: Sequence[Record],
         resize: Resize,
-        augment: Callable[[Sample, Resize, int], Sample] | None = None,
+        augment: Alter | None = None,
         domains: np.ndarray | None = None,
         cache_gb: float = 0.0,
     ) -> None:

@@ -14,10 +14,9 @@ from typing import TypeVar
 from drone_ood.data.frames import Frame, failed
 from drone_ood.data.images import IMAGE_SUFFIXES, read_image
 from drone_ood.data.live import LiveSource
-from drone_ood.data.mosaic import Mosaic, is_geotiff
 from drone_ood.data.video import frame_count, frame_pixels, read_video
 from drone_ood.errors import InputError
-from drone_ood.files import walk_files
+from drone_ood.files import natural_order, walk_files
 from drone_ood.settings import ADDRESS, CAMERA, Decoding
 
 log = logging.getLogger(__name__)
@@ -49,12 +48,13 @@ class Stream:
         if os.path.isfile(source):
             files = [source]
         else:
-            files = walk_files(source, ("",)) if os.path.isdir(source) else sorted(glob.glob(source, recursive=True))
+            files = walk_files(source, ("",)) if os.path.isdir(source) else glob.glob(source, recursive=True)
             folders = {folder for file in files for folder in Path(file).parents}
             skipped = {f for f in folders if not Path(source).is_relative_to(f) and holds_results(f)}
             files = [file for file in files if skipped.isdisjoint(Path(file).parents)]
             for folder in sorted(skipped):
                 log.info("%s holds a command's results, and is skipped.", folder)
+        files.sort(key=lambda file: [natural_order(part) for part in os.path.split(file)])
         self.decoding, self.stride, lengths = decoding, stride, {}
         for file in filter(os.path.isfile, files):
             length = 1 if _is_image(file) else frame_count(file)
@@ -67,20 +67,6 @@ class Stream:
         self.length = -(-sum(lengths.values()) // stride)
         """About how many frames there are."""
         self.base = source if os.path.isdir(source) else os.path.commonpath([os.path.dirname(f) for f in self.files])
-
-    def check(self) -> None:
-        """Raise the first file's error if no frame at all can be read."""
-        errors = []
-        for frame in self:
-            try:
-                if frame.path and is_geotiff(frame.path):
-                    Mosaic(frame.path, self.decoding).close()
-                else:
-                    frame.read()
-                return
-            except InputError as error:
-                errors.append(error)
-        raise errors[0]
 
     def close(self) -> None:
         """Nothing stays open between frames."""

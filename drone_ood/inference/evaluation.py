@@ -6,7 +6,7 @@ from tqdm import tqdm
 
 from drone_ood.data.index import Index
 from drone_ood.data.loading import evaluation_batches, make_loader
-from drone_ood.data.samples import DetectionDataset
+from drone_ood.data.samples import Alter, DetectionDataset
 from drone_ood.data.splits import Splits
 from drone_ood.inference.predictor import Predictor
 from drone_ood.metrics.base import Scores
@@ -16,14 +16,14 @@ from drone_ood.structures import Detections, MaskStats
 
 
 def detect_split(
-    predictor: Predictor, splits: Splits, trainer: TrainerConfig, index: Index | None = None
+    predictor: Predictor, splits: Splits, trainer: TrainerConfig, index: Index | None = None, alter: Alter | None = None
 ) -> tuple[dict[int, Detections], dict[int, MaskStats]]:
     """Detections and mask statistics by position, for the scored split or another `index`."""
     index, data = index or splits.scored, splits.data
     order, limit = evaluation_batches(index, predictor.resize, data.batch_size), trainer.limit_val_batches
     order = order[: max(1, limit if isinstance(limit, int) else int(len(order) * limit))]
     found, mask_stats = {}, {}
-    batches = make_loader(DetectionDataset(index, predictor.resize), order, data.workers, predictor.device)
+    batches = make_loader(DetectionDataset(index, predictor.resize, alter), order, data.workers, predictor.device)
     for batch in tqdm(batches, "Detecting", unit="batch", disable=not trainer.enable_progress_bar):
         for image, detections, stats in predictor.for_scoring(batch):
             found[image], mask_stats[image] = detections, stats

@@ -12,11 +12,13 @@ from drone_ood.errors import InputError
 from drone_ood.models.assigners.atss import ATSS
 from drone_ood.models.assigners.base import Assigner
 from drone_ood.models.assigners.center_region import CenterRegion
+from drone_ood.models.assigners.center_sampling import CenterSampling
 from drone_ood.models.assigners.max_iou import MaxIoU
 from drone_ood.models.assigners.tal import TaskAligned
 from drone_ood.models.backbones.features import Backbone
 from drone_ood.models.detectors.base import Detector
 from drone_ood.models.detectors.cascade import CascadeRCNN
+from drone_ood.models.detectors.fcos import FCOS
 from drone_ood.models.detectors.fsaf import FSAF
 from drone_ood.models.detectors.gfl import GFL
 from drone_ood.models.detectors.rcnn import FasterRCNN
@@ -36,6 +38,7 @@ DETECTORS: dict[str, type[Detector]] = {
     "gfl": GFL,
     "retinanet": RetinaNet,
     "fsaf": FSAF,
+    "fcos": FCOS,
     "faster_rcnn": FasterRCNN,
     "cascade_rcnn": CascadeRCNN,
 }
@@ -56,6 +59,7 @@ ASSIGNERS: dict[str, Callable[..., Assigner]] = {
     "atss": ATSS,
     "max_iou": MaxIoU,
     "center_region": CenterRegion,
+    "center_sampling": CenterSampling,
     "tal": TaskAligned,
 }
 

@@ -1,9 +1,10 @@
-"""The cells and operations of NAS-DO's search space.
+"""The cells and operations of NAS-DO's and NAS-OoD's search spaces.
 
 Every operation ends in a group norm without weights, so that its mixing weight alone sets its size.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,10 +41,23 @@ class SwinOperation(nn.Module):
         return self.leave(self.blocks(self.enter(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2))
 
 
+def _separable(width: int, kernel: int, stride: int, dilation: int = 1) -> nn.Module:
+    depthwise = nn.Conv2d(width, width, kernel, stride, dilation * (kernel // 2), dilation, width, bias=False)
+    return nn.Sequential(nn.ReLU(), depthwise, nn.Conv2d(width, width, 1, bias=False), norm(width))
+
+
 def _operation(edge: Edge, width: int, reduces: bool, space: Space) -> nn.Module:
     stride = 2 if reduces and edge.input < 2 else 1
-    if edge.operation != "skip":
+    if edge.operation.startswith("swin"):
+        assert space.window is not None
         return SwinOperation(width, stride, getattr(space, edge.operation), space.window)
+    if edge.operation.endswith("pool"):
+        pool = nn.MaxPool2d if edge.operation == "max_pool" else partial(nn.AvgPool2d, count_include_pad=False)
+        return nn.Sequential(pool(3, stride, 1), norm(width))
+    if edge.operation.startswith("dilated"):
+        return _separable(width, int(edge.operation[-1]), stride, dilation=2)
+    if edge.operation.startswith("separable"):  # which DARTS applies twice
+        return nn.Sequential(*(_separable(width, int(edge.operation[-1]), each) for each in (stride, 1)))
     return nn.Sequential(nn.Conv2d(width, width, 2, 2), norm(width)) if stride == 2 else norm(width)
 
 

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 KEPT = 2
 """Operations that each node runs."""
 
-_MEASUREMENTS = 4
 _MAX_ITERATIONS = 50_000
 
 
@@ -44,12 +43,12 @@ class SparseCode(nn.Module):
     chosen: Tensor
     settled: Tensor
 
-    def __init__(self, candidates: int, penalty: float = 1e-5) -> None:
+    def __init__(self, candidates: int, measurements: int = 4, penalty: float = 1e-5) -> None:
         super().__init__()
         self.penalty = penalty
-        self.b = nn.Parameter(torch.randn(_MEASUREMENTS) * 1e-3)
+        self.b = nn.Parameter(torch.randn(measurements) * 1e-3)
         # A column shorter than the others can lie inside their hull, and the lasso would then never choose it.
-        self.register_buffer("matrix", F.normalize(torch.randn(_MEASUREMENTS, candidates), dim=0))
+        self.register_buffer("matrix", F.normalize(torch.randn(measurements, candidates), dim=0))
         self.register_buffer("z", torch.zeros(candidates))
         self.register_buffer("chosen", torch.arange(KEPT))
         self.register_buffer("settled", torch.tensor(False))

@@ -1,6 +1,7 @@
-"""The super-net, and the network of one genotype. Both return maps at strides 4, 8, 16 and 32."""
+"""The super-net, and the network of one genotype. Both return each cell's map, at strides from 4 to 32."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import cast
 
 import torch
@@ -8,9 +9,7 @@ from torch import Tensor, nn
 
 from drone_ood.nas.cells import Cell, norm
 from drone_ood.nas.coding import KEPT, SparseCode
-from drone_ood.nas.genotype import FORMAT, KINDS, OPERATIONS, Edge, Genotype, Space
-
-_CELLS = ("normal", "reduction", "reduction", "reduction")
+from drone_ood.nas.genotype import FORMAT, KINDS, Edge, Genotype, Space
 
 Edges = Mapping[str, Sequence[Sequence[Edge]]]
 
@@ -22,10 +21,12 @@ class _Cells(nn.Module):
         super().__init__()
         self.space = space
         self.stem = nn.Sequential(nn.Conv2d(3, space.width, 4, 4), norm(space.width, affine=True))
-        widths = [space.width] * 2 + [space.width * 2**at for at in range(len(_CELLS))]
+        stages = [at // (space.depth // 4) for at in range(space.depth)]
+        self.kinds = [KINDS[stage > before] for before, stage in pairwise([0, *stages])]
+        widths = [space.width * 2**stage for stage in (0, 0, *stages)]
         self.cells = nn.ModuleList(
             Cell((widths[at], widths[at + 1]), widths[at + 2], kind == "reduction", held[kind], space)
-            for at, kind in enumerate(_CELLS)
+            for at, kind in enumerate(self.kinds)
         )
 
     def edges(self) -> Edges:
@@ -38,7 +39,7 @@ class _Cells(nn.Module):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         states, edges, weights = [self.stem(x)] * 2, self.edges(), self.mixing()
-        for cell, kind in zip(self.cells, _CELLS, strict=True):
+        for cell, kind in zip(self.cells, self.kinds, strict=True):
             states.append(cell(states[-2:], edges[kind], weights[KINDS.index(kind)]))
         return states[2:]
 
@@ -47,7 +48,7 @@ class SubNet(_Cells):
     """A genotype as an ordinary network."""
 
     def __init__(self, genotype: Genotype) -> None:
-        self._edges = {kind: getattr(genotype, kind) for kind in KINDS}
+        self._edges = genotype.cells
         super().__init__(genotype.space, self._edges)
         self.mix = nn.Parameter(torch.ones(len(KINDS), genotype.space.nodes, KEPT))
 
@@ -62,10 +63,12 @@ class SuperNet(_Cells):
     """Holds every candidate operation, and runs the chosen ones. Cells of a kind share their choice."""
 
     def __init__(self, space: Space) -> None:
-        counts = [(node + 2) * len(OPERATIONS) for node in range(space.nodes)]
-        candidates = [[Edge.numbered(at) for at in range(count)] for count in counts]
+        counts = [(node + 2) * len(space.operations) for node in range(space.nodes)]
+        candidates = [[Edge.numbered(at, space.operations) for at in range(count)] for count in counts]
         super().__init__(space, {"normal": candidates, "reduction": candidates})
-        self.codes = nn.ModuleDict({kind: nn.ModuleList(SparseCode(count) for count in counts) for kind in KINDS})
+        self.codes = nn.ModuleDict(
+            {kind: nn.ModuleList(SparseCode(count, 7 if space.darts else 4) for count in counts) for kind in KINDS}
+        )
 
     def named_codes(self) -> Iterator[tuple[str, SparseCode]]:
         """Each node's code, with a name such as `normal0`."""
@@ -75,7 +78,10 @@ class SuperNet(_Cells):
 
     def edges(self) -> Edges:
         codes = cast("Mapping[str, list[SparseCode]]", self.codes)
-        return {kind: [[Edge.numbered(at) for at in code.support] for code in codes[kind]] for kind in KINDS}
+        return {
+            kind: [[Edge.numbered(at, self.space.operations) for at in code.support] for code in codes[kind]]
+            for kind in KINDS
+        }
 
     def mixing(self) -> Tensor:
         return torch.stack([code() for _, code in self.named_codes()]).view(len(KINDS), -1, KEPT)

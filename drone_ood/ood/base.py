@@ -32,13 +32,22 @@ class ERM(nn.Module):
 
     compares_domains = False
     """Whether it needs at least two domains in the training data."""
+    splits_batches = False
+    """Whether the number of its losses in a step can differ between ranks."""
+    own_rate: float | None = None
+    """The rate of an Adam of its own. Otherwise its weights learn with the detector's."""
 
     def __init__(self, model: Detector, num_domains: int) -> None:
         super().__init__()
-        self.num_domains = num_domains
+        self.num_domains, self.progress = num_domains, 0.0
+        """Training keeps `progress` at the fraction of the run that is done."""
 
     def forward(self, model: Detector, batch: Batch, step: int) -> Step:
         return Step.of(model, model.forward_train(batch.images, batch.targets))
+
+    def restarts_optimizer(self, step: int) -> bool:
+        """Whether the loss changes so much at this step that the optimizer should forget its moments."""
+        return False
 
     def finalize(self, model: Detector) -> None:
         """Make `model` alone behave as it did under this method. Called before it is scored or saved."""

@@ -1,67 +1,83 @@
-"""IRM, VREx and RSC as DomainBed defines them, applied to a detector's classifier."""
+"""IRM, VREx and RSC, after DomainBed's definitions.
+
+A batch holds only a few images of a domain, and the square of so noisy a mean is large without any shift. So the two
+penalties square running means, and the batch supplies only the direction in which those move.
+"""
+
+from typing import Any
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
-from torch.distributed.nn.functional import all_reduce
 
-from drone_ood.models.detectors.base import ClassifierOutput, Detector
+from drone_ood.models.detectors.base import ClassifierOutput, Detector, TrainOutput
 from drone_ood.ood.base import ERM, Step
 from drone_ood.settings import Natural, NonNegative, Ratio
 from drone_ood.structures import Batch
 
+_MEMORY = 50
+"""The steps over which a running mean forgets."""
+
 
 class _Penalised(ERM):
-    """A penalty whose weight is 1 for `warmup_steps`, and then `weight`."""
+    """A penalty on one statistic of each domain. Its weight is at most 1 for `warmup_steps`, and then `weight`."""
 
     compares_domains = True
+    running: Tensor
+    """`[2, domains]`: the fading sums of the statistic, and of how often it was seen."""
 
     def __init__(self, model: Detector, num_domains: int, *, weight: NonNegative, warmup_steps: Natural = 500) -> None:
         super().__init__(model, num_domains)
         self.weight, self.warmup_steps = weight, warmup_steps
+        self.register_buffer("running", torch.zeros(2, num_domains))
+        self.register_load_state_dict_pre_hook(_start_afresh_if_missing)
 
     def weight_at(self, step: int) -> float:
         """The penalty's weight."""
-        return self.weight if step >= self.warmup_steps else 1.0
+        return self.weight if step >= self.warmup_steps else min(self.weight, 1.0)
+
+    def restarts_optimizer(self, step: int) -> bool:
+        return step == self.warmup_steps and self.weight > 1
+
+    def smoothed(self, values: Tensor, domains: Tensor) -> Tensor:
+        """The earlier steps' mean for each domain seen so far, with the gradient of this step's `values`."""
+        sums, counts = self.running.clone()
+        seen = torch.zeros_like(self.running).index_add_(
+            1, domains, torch.stack([values.detach(), torch.ones_like(values)])
+        )
+        if dist.is_available() and dist.is_initialized():
+            dist.all_reduce(seen.div_(dist.get_world_size()))
+        self.running = self.running * (1 - 1 / _MEMORY) + seen
+        slopes = torch.zeros_like(sums).index_add(0, domains, values - values.detach()) / seen[1].clamp(min=1e-6)
+        return (sums / counts.clamp(min=1e-6) + slopes)[counts > 0]
 
 
-def irm_penalty(classifier: ClassifierOutput, domains: Tensor, count: int) -> Tensor:
-    """The mean over domains of the product of two halves' loss derivatives at a logit scale of 1."""
-    slopes = (
-        (classifier.probabilities(classifier.logits) - F.one_hot(classifier.labels, classifier.logits.shape[1]))
-        * classifier.logits
-    ).sum(1)
-    members = F.one_hot(domains, count).T
-    halves = torch.stack([members * (members.cumsum(1) % 2 == parity) for parity in (0, 1)])
-    means = (halves * slopes).sum(2) / halves.sum(2).clamp(min=1)
-    return means.prod(0).sum() / (members.sum(1) > 1).sum().clamp(min=1)
+def _start_afresh_if_missing(method: _Penalised, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    state.setdefault(f"{prefix}running", method.running)
+
+
+def scale_slopes(model: Detector, output: TrainOutput) -> Tensor:
+    """For each image, its estimate of the derivative of the detector's loss by a factor on the class logits, at 1."""
+    scales = torch.ones(output.priors.layout.batch, device=output.matched_gt_idx.device, requires_grad=True)
+    loss = torch.stack(list(model.losses(model.with_scaled_logits(output, scales)).values())).sum()
+    return torch.autograd.grad(loss, scales, create_graph=True)[0] * len(scales)
 
 
 class IRM(_Penalised):
-    """Invariant risk minimisation: Arjovsky et al., 2019. The penalty is an estimate, and can be negative."""
+    """Invariant risk minimisation: Arjovsky et al., 2019. No domain should gain from scaling the class logits."""
 
     def forward(self, model: Detector, batch: Batch, step: int) -> Step:
         assert batch.domains is not None
         output = model.forward_train(batch.images, batch.targets)
-        penalties = [
-            classifier.loss_weight * irm_penalty(classifier, batch.domains[classifier.batch_idx], self.num_domains)
-            for classifier in model.classifiers(output)
-        ]
-        return Step.of(model, output, irm=self.weight_at(step) * torch.stack(penalties).sum())
-
-
-def risk_variance(risks: Tensor, present: Tensor) -> Tensor:
-    """The population variance of `[domains]` risks, among those `present` on any rank."""
-    if dist.is_available() and dist.is_initialized():
-        risks, present = all_reduce(torch.stack([risks, present]))
-    risks = risks / present.clamp(min=1)
-    weights = (present > 0) / (present > 0).sum()
-    return (weights * (risks - (weights * risks).sum()).square()).sum()
+        slopes = self.smoothed(scale_slopes(model, output), batch.domains)
+        return Step.of(model, output, irm=self.weight_at(step) * slopes.square().sum() / max(len(slopes), 1))
 
 
 class VREx(_Penalised):
     """Variance risk extrapolation: Krueger et al., ICML 2021. A domain's risk is the whole loss of its images alone."""
+
+    splits_batches = True
 
     def forward(self, model: Detector, batch: Batch, step: int) -> Step:
         assert batch.domains is not None
@@ -70,8 +86,8 @@ class VREx(_Penalised):
         outputs = [model.forward_train(batch.images[own], batch.targets.of_images(own)) for own in members]
         parts = [Step.of(model, output).losses for output in outputs]
         table = torch.stack([torch.stack(list(part.values())) for part in parts])
-        blank = table.new_zeros(self.num_domains)
-        variance = risk_variance(blank.index_copy(0, present, table.sum(1)), blank.index_fill(0, present, 1))
+        risks = self.smoothed(table.sum(1).float(), present)
+        variance = (risks - risks.mean()).square().sum() / max(len(risks), 1)
         return Step(
             dict(zip(parts[0], table.mean(0), strict=True)) | {"vrex": self.weight_at(step) * variance}, outputs
         )

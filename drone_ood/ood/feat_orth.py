@@ -64,8 +64,8 @@ class FeatOrth(ERM):
         model: Detector,
         num_domains: int,
         *,
-        lambda_ctx: float = 1.0,
-        lambda_p: float = 300.0,
+        lambda_ctx: float = 0.1,
+        lambda_p: float = 1.0,
         threshold: NonNegative = 1e-3,
     ) -> None:
         super().__init__(model, num_domains)

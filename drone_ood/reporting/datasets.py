@@ -10,12 +10,9 @@ from pathlib import Path
 from typing import IO
 
 import cv2
-import numpy as np
 import yaml
 
 from drone_ood.boxes import to_xywh
-from drone_ood.data.images import LARGEST_IMAGE
-from drone_ood.errors import InputError
 from drone_ood.files import replacing
 from drone_ood.reporting.formats import spreadsheet
 from drone_ood.reporting.result import Result
@@ -61,8 +58,6 @@ class _Dataset:
         file = result.source.path
         name = (place or f"images/{self._stem(result.file_name)}{number}") + (file.suffix.lower() if file else ".jpg")
         if self.has_images:
-            if np.prod(result.size) > LARGEST_IMAGE:
-                raise InputError(f"{file} is too large to train on. For its labels alone, pass save_images=false.")
             with replacing(self.folder / name, durable=False) as partial:
                 if file:
                     shutil.copyfile(file, partial)

@@ -81,13 +81,13 @@ def plot_active(history: Mapping[str, Series]) -> Figure:
 
 
 def plot_search(history: Mapping[str, Series]) -> Figure:
-    """How far each node's z moved after each epoch, and the size of the chosen detector."""
+    """How far each node's choice moved after each epoch, and the size of the chosen detector."""
     figure = Figure((11, 4), layout="constrained")
     moved, size = figure.subplots(1, 2)
     for name, series in history.items():
         if name.startswith("search_change/"):
             moved.plot(*series, marker=".", label=name.split("/")[1])
-    moved.set(xlabel="step", ylabel="change of z")
+    moved.set(xlabel="step", ylabel="change of the architecture's weights")
     moved.legend()
     size.plot(*history["search/parameters"], marker=".")
     size.set(xlabel="step", ylabel="parameters")
@@ -112,6 +112,21 @@ def plot_precision_recall(curves: Mapping[str, np.ndarray]) -> Figure:
     axes = figure.add_subplot(xlabel="recall", ylabel="precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
     lines = [axes.plot(np.linspace(0, 1, len(precision)), precision)[0] for precision in curves.values()]
     add_legend(figure, lines, list(curves), loc="outside right upper", ncols=len(lines) // 20 + 1)
+    return figure
+
+
+def plot_corruptions(values: Mapping[str, float], score: str) -> Figure:
+    """A score, and the masks' recall if there is one, against each corruption's strength. Strength 0 is clean."""
+    keys = [key for key in (score, "mask/recall") if key in values]
+    names = [found[1] for key in values if (found := re.fullmatch(f"corruption/(.*)/strength1/{score}", key))]
+    figure = Figure((5 * len(keys) + 2, 4.5), layout="constrained")
+    for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
+        series = (
+            [values[key], *(values[f"corruption/{name}/strength{at}/{key}"] for at in (1, 2, 3))] for name in names
+        )
+        lines = [axes.plot(each, marker="o")[0] for each in series]
+        axes.set(xlabel="strength", ylabel=key, xticks=range(4), ylim=(0, None))
+    add_legend(figure, lines, names, loc="outside right upper")
     return figure
 
 

@@ -37,12 +37,13 @@ def print_classes(rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def print_scores(scores: Mapping[str, float]) -> None:
-    """The headline scores of each protocol. Under a shift, the first protocol's again for each part and domain."""
+    """The headline scores of each protocol. The first one's repeat for each side of a shift, domain and corruption."""
     prefixes = [name.removesuffix("/AP") for name in scores if name.endswith("/AP") and "class_AP" not in name]
     protocols = [prefix for prefix in prefixes if "/" not in prefix]
     if not protocols:
         return
-    rows = protocols + [prefix for prefix in prefixes if prefix.endswith(f"/{protocols[0]}")]
+    parts = [prefix for prefix in prefixes if not prefix.startswith("corruption/") or prefix.count("/") == 2]
+    rows = protocols + [prefix for prefix in parts if prefix.endswith(f"/{protocols[0]}")]
     columns = [name for name in _HEADLINE if any(f"{row}/{name}" in scores for row in protocols)]
     ratios = [name for name in ("active", "recall") if f"mask/{name}" in scores]
 

@@ -23,7 +23,7 @@ from drone_ood.ood import ERM, LOSSES, METHODS
 from drone_ood.ood.base import Step
 from drone_ood.settings import FitConfig, LossConfig, Part, plain
 from drone_ood.structures import Batch
-from drone_ood.training.optimizers import OPTIMIZERS, lr_factor
+from drone_ood.training.optimizers import OPTIMIZERS, SideAdam, lr_factor
 from drone_ood.training.progress import time_budget
 from drone_ood.training.shut_masks import open_for_inference, positive_positions, reopen_starved
 from drone_ood.training.step_log import StepLog
@@ -50,6 +50,11 @@ class DetectionTask(LightningModule):
         super().__init__()
         self.model, self.config, self.metadata, self.data_config = model, config, metadata, data.config
         self.method = build_method(config.ood, config.loss, model, data)
+        model.shares_normalisers = not self.method.splits_batches
+        self.side_optimizers: dict[str, SideAdam] = {}
+        """By their entries in a checkpoint."""
+        if self.method.own_rate is not None:
+            self.side_optimizers["method_optimizer"] = SideAdam(self.method.parameters(), self.method.own_rate)
         self.average = copy.deepcopy(model).requires_grad_(False) if config.average else None
         self.extra_loss = LOSSES[config.loss.name](model, **config.loss.options) if config.loss.name else None
         subsets, self.prefix = ({}, "val/") if data.has_separate_test else (data.splits.subsets, "")
@@ -66,7 +71,8 @@ class DetectionTask(LightningModule):
 
     def trained_parameters(self) -> list[nn.Parameter]:
         """The parameters that the optimizer updates."""
-        return list(self.parameters())
+        apart = {parameter for side in self.side_optimizers.values() for parameter in side.parameters}
+        return [parameter for parameter in self.parameters() if parameter not in apart]
 
     def on_fit_start(self) -> None:
         if self.config.compile:  # the head's shapes depend on its masks, so it gains nothing
@@ -84,8 +90,8 @@ class DetectionTask(LightningModule):
     def lr_factor(self, step: int) -> float:
         """The schedule's factor. Under `max_time`, every rank follows the first one's clock."""
         used, left = time_budget(self.trainer)
-        time_used = self.trainer.strategy.broadcast(used / (used + left)) if left < math.inf and step else 0.0
-        return lr_factor(self.config.schedule, step, self._total_steps, time_used)
+        self._time_used = self.trainer.strategy.broadcast(used / (used + left)) if left < math.inf and step else 0.0
+        return lr_factor(self.config.schedule, step, self._total_steps, self._time_used)
 
     def on_train_start(self) -> None:
         # A checkpoint brings back its own rates, but a resumed run is to use the present settings.
@@ -106,6 +112,9 @@ class DetectionTask(LightningModule):
         # Seeding each step by its place makes a resumed run draw what an unbroken one would.
         place = [self.config.seed, self.global_rank, self.current_epoch, index]
         torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+        self.method.progress = max(self.global_step / max(self._total_steps, 1), self._time_used)
+        if self.method.restarts_optimizer(self.global_step):
+            self.trainer.optimizers[0].state.clear()
         result: Step = self.method(self.model, batch, self.global_step)
         losses, outputs = result.losses, result.outputs
         if self.extra_loss:
@@ -131,6 +140,11 @@ class DetectionTask(LightningModule):
         branches = [*(branch.name for branch in self.model.head.branches), "target"]
         names = [f"mask_P{round(math.log2(stride))}/{branch}" for branch in branches for stride in self.model.strides]
         return dict(zip(names, torch.stack(tables).mean(0).flatten(), strict=True)) if tables else {}
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        for side in self.side_optimizers.values():
+            side.step(self.lr_factor(self.global_step), scaler.get_scale() if scaler else None)
 
     def optimizer_step(self, *arguments: Any, **named: Any) -> None:
         super().optimizer_step(*arguments, **named)
@@ -196,7 +210,13 @@ class DetectionTask(LightningModule):
         """Validation scores, under `val/` if they are not the ones to report."""
         return {self.prefix + name: value for name, value in scores.values.items()}
 
+    def on_load_checkpoint(self, content: dict[str, Any]) -> None:
+        for entry, side in self.side_optimizers.items():
+            side.stored = content[entry]
+
     def on_save_checkpoint(self, content: dict[str, Any]) -> None:
+        if "optimizer_states" in content:
+            content |= {entry: side.state_dict() for entry, side in self.side_optimizers.items()}
         errors = self.scores and self.scores.errors  # of the last validation, which a best checkpoint has just had
         content[ENTRY] = plain(self.metadata) | ({"thresholds": errors.best_thresholds.tolist()} if errors else {})
         if "optimizer_states" not in content:  # it is for use, not for resuming, so it holds just the scored weights

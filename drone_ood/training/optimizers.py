@@ -1,10 +1,11 @@
 """The optimizers and their learning-rate schedules."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch import nn
 
 from drone_ood.settings import Count, Natural, NonNegative, Part, Probability, Ratio
 from drone_ood.training.muon import Muon
@@ -42,6 +43,30 @@ def _muon(groups: Any, on_cpu: bool, lr: NonNegative = 2e-3, weight_decay: NonNe
 
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": _sgd, "adamw": _adamw, "muon": _muon}
+
+
+class SideAdam:
+    """For an architecture or a generator, which shares the weights' backward pass but not their optimizer."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], lr: float, weight_decay: float = 0.0) -> None:
+        self.parameters, self.lr = list(parameters), lr
+        self._adam = torch.optim.Adam(self.parameters, lr, (0.5, 0.999), weight_decay=weight_decay)
+        self.stored: dict[str, Any] | None = None
+        """A checkpoint's state. It is taken up at the first step, when the parameters are on their device."""
+
+    def step(self, factor: float, loss_scale: float | None) -> None:
+        """Step at `factor` times the rate, and clear the gradients."""
+        if self.stored:
+            self._adam.load_state_dict(self.stored)
+        for gradient in (each.grad for each in self.parameters if each.grad is not None) if loss_scale else ():
+            gradient.div_(loss_scale or 1).nan_to_num_(0, 0, 0)
+        self._adam.param_groups[0]["lr"], self.stored = self.lr * factor, None
+        self._adam.step()
+        self._adam.zero_grad()
+
+    def state_dict(self) -> dict[str, Any]:
+        """What `stored` takes."""
+        return self.stored or self._adam.state_dict()
 
 
 def _steps(

@@ -3,13 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import nn
-
 from drone_ood.files import write_json
 from drone_ood.nas.strategy import SearchStrategy
 from drone_ood.settings import plain
 from drone_ood.training.detect import DetectionTask
+from drone_ood.training.optimizers import SideAdam
 
 
 class SearchTask(DetectionTask):
@@ -20,32 +18,19 @@ class SearchTask(DetectionTask):
     def __init__(self, *arguments: Any, search: SearchStrategy, genotype_file: Path) -> None:
         super().__init__(*arguments)
         self.search, self.genotype_file, config = search, genotype_file, search.config
-        self.adam = torch.optim.Adam(search.parameters(), config.lr, (0.5, 0.999), weight_decay=config.weight_decay)
-        self._adam_state: dict[str, Any] | None = None
-
-    def trained_parameters(self) -> list[nn.Parameter]:
-        architecture = set(self.search.parameters())
-        return [parameter for parameter in self.parameters() if parameter not in architecture]
+        self.side_optimizers["architecture_optimizer"] = SideAdam(search.parameters(), config.lr, config.weight_decay)
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        if self._adam_state:  # loaded only now, when the parameters are on their device
-            self.adam.load_state_dict(self._adam_state)
         values = self.search.start()
         self.trainer.should_stop = not self.search.open_parameters()
         if self.global_step == 0:
             self.publish(values)
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
-        scaler, learning = getattr(self.trainer.precision_plugin, "scaler", None), set(self.search.open_parameters())
-        for parameter in self.search.parameters():
-            if parameter not in learning:
-                parameter.grad = None
-            elif scaler and parameter.grad is not None:
-                parameter.grad.div_(scaler.get_scale()).nan_to_num_(0, 0, 0)
-        self.adam.param_groups[0]["lr"] = self.search.config.lr * self.lr_factor(self.global_step)
-        self.adam.step()
-        self.adam.zero_grad()
+        for parameter in set(self.search.parameters()) - set(self.search.open_parameters()):
+            parameter.grad = None
+        super().on_before_optimizer_step(optimizer)
 
     def finish_epoch(self) -> None:
         super().finish_epoch()
@@ -55,10 +40,3 @@ class SearchTask(DetectionTask):
         trainer.should_stop |= not self.search.open_parameters()
         if trainer.is_global_zero:
             write_json(self.genotype_file, plain(self.search.genotype()))
-
-    def on_save_checkpoint(self, content: dict[str, Any]) -> None:
-        super().on_save_checkpoint(content)
-        content["architecture_optimizer"] = self.adam.state_dict()
-
-    def on_load_checkpoint(self, content: dict[str, Any]) -> None:
-        self._adam_state = content["architecture_optimizer"]

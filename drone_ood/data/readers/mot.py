@@ -10,7 +10,7 @@ from drone_ood.data.index import Index, IndexBuilder
 from drone_ood.data.problems import Problems
 from drone_ood.data.source import Source, existing_root, listed_names, match_classes, split_of_folder
 from drone_ood.errors import InputError, choose
-from drone_ood.files import files_by_stem, read_numbers, walk_files
+from drone_ood.files import files_by_stem, natural_order, read_numbers, walk_files
 
 _LAYOUT = "Expected SEQUENCE/gt/gt.txt, the classes in SEQUENCE/gt/labels.txt, and the frames in SEQUENCE/img1."
 
@@ -23,8 +23,8 @@ class MotFolder(Source):
         self.sequences: dict[str, dict[Path, list[str]]] = {}
         for path in map(Path, walk_files(self.root, ("gt.txt",))):
             if path.name.lower() == "gt.txt":
-                if not (listed := files_by_stem(path.parent, (".txt",)).get("labels")):
-                    raise InputError(f"{path} has no labels.txt beside it to name its classes, one on each line.")
+                if not (listed := files_by_stem(path.parent, (".txt",)).get("labels")) or not listed_names(listed):
+                    raise InputError(f"{path} needs a labels.txt beside it that names its classes, one on each line.")
                 own = self.sequences.setdefault(split_of_folder(path.parents[2], self.root) or "train", {})
                 own[path] = listed_names(listed)
                 for name in own[path]:
@@ -51,8 +51,10 @@ class MotFolder(Source):
         if not (folder := path.parents[1] / "img1").is_dir():
             raise InputError(f"{folder} does not exist. {_LAYOUT}")
         images = files_by_stem(folder, IMAGE_SUFFIXES)
-        is_numbered = all(map(str.isdecimal, images))
-        by_frame = {int(stem) if is_numbered else at: file for at, (stem, file) in enumerate(images.items(), 1)}
+        by_frame = {at: images[stem] for at, stem in enumerate(sorted(images, key=natural_order), 1)}
+        if all(map(str.isdecimal, images)):  # their numbers hold even if some are missing, and may count from 0
+            offset = 0 in map(int, images)
+            by_frame = {int(stem) + offset: file for stem, file in images.items()}
         lacking = (f"{path}, frame {frame:.0f}" for frame in np.unique(frames) if frame not in by_frame)
         problems.note("has no image, so it is left out", lacking)
         for frame, file in sorted(by_frame.items()):

@@ -120,7 +120,8 @@ _AS_FOUND = """
     ones = Cast<to = 7>(survives)
     numbers = ReduceSum<keepdims = 0>(ones, one)
     most = ReduceMax(numbers)
-    wanted = Min(most, limit)
+    some = Max(most, {fewest})
+    wanted = Min(some, limit)
 """
 
 
@@ -145,10 +146,13 @@ def preprocessing(resize: Resize, shape: tuple[int, int] | None, batch: int | No
     )
 
 
-def postprocessing(num_classes: int, iou: float | None, limit: int, is_fixed: bool, batch: int | None = None) -> str:
+def postprocessing(
+    num_classes: int, iou: float | None, limit: int, is_fixed: bool, batch: int | None = None, never_empty: bool = False
+) -> str:
     """From the candidates that were `found` to at most `limit` detections, best first. No `iou` means no NMS.
 
     Rows of zeros fill a fixed graph's output up to `limit`, and that of an image in a batch up to the longest.
+    If it is `never_empty`, an image without boxes gets one such row.
     """
     return _AFTER.format(
         batch=batch or 1,
@@ -159,7 +163,7 @@ def postprocessing(num_classes: int, iou: float | None, limit: int, is_fixed: bo
         num_classes=num_classes,
         labels=", ".join(map(str, range(num_classes))),
         suppression="survivors = Identity(usable)" if iou is None else _NMS,
-        counting="" if is_fixed else _AS_FOUND,
+        counting="" if is_fixed else _AS_FOUND.format(fewest="one" if never_empty else "zero"),
         length="limit" if is_fixed else "wanted",
         unstack="Identity" if batch else "Squeeze",
         axis="" if batch else ", zero",

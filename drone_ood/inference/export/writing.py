@@ -38,7 +38,7 @@ _NO_LIMIT = 2**31 - 2
 
 
 def build_graph(
-    model: Detector, metadata: Metadata, resize: Resize, budget: int, calibration: Iterable[Batch] = ()
+    model: Detector, metadata: Metadata, resize: Resize, budget: int, calibration: Iterable[Batch], for_openvino: bool
 ) -> onnx.ModelProto:
     """The graph that `metadata` describes. With a `shape`, it computes a `budget` of positions. `model` is consumed."""
     names = {part: metadata.settings[part]["name"] for part in ("detector", "head")}
@@ -66,7 +66,10 @@ def build_graph(
     if shape:
         limit = min(limit, network.graph.output[0].type.tensor_type.shape.dim[1].dim_value)
     before = preprocessing(resize if options.resize else Resize(None), shape, options.batch)
-    after = postprocessing(model.num_classes, model.nms_iou if options.nms else None, limit, bool(shape), options.batch)
+    # Asked for no rows at all, OpenVINO leaves the last frame's outputs in place.
+    after = postprocessing(
+        model.num_classes, model.nms_iou if options.nms else None, limit, bool(shape), options.batch, for_openvino
+    )
     whole = _join(before, network, after)
     # The threshold is an input with a default, or a constant where shapes are fixed.
     graph = whole.graph

@@ -59,7 +59,9 @@ def network_inputs(batch: Batch, metadata: Metadata, resize: Resize) -> Iterator
 def _wrong_size(metadata: Metadata, batch: Batch) -> InputError:
     given = (batch.scales[0] * batch.sizes[0]).round().int().tolist()
     wanted, found = ("x".join(map(str, size)) for size in (metadata.shape or (), given))
-    return InputError(f"This export takes only {wanted} images, or those that fit in their place, not {found}.")
+    return InputError(
+        f"This export takes only {wanted} images and others of that aspect, not {found}. Export with another shape=."
+    )
 
 
 class ExportPredictor(Predictor):

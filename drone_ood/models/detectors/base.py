@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from drone_ood.errors import InputError
@@ -85,6 +86,8 @@ class Detector(nn.Module):
     stride_table: Tensor
     class_layers: tuple[str, ...] = ("head.towers.0.predictor.",)
     """The prefixes of the weights whose meaning depends on the classes."""
+    shares_normalisers = False
+    """Training sets it if every rank works out its losses as often as the others."""
     fixed_shapes = True
     """Whether inference has no step whose shape depends on the image, and so can replay as a CUDA graph."""
 
@@ -121,6 +124,12 @@ class Detector(nn.Module):
         """The detector's weighted loss terms. The head's own are in `output.head.losses`."""
         raise NotImplementedError
 
+    def normaliser(self, count: Tensor) -> Tensor:
+        """What a summed loss is divided by. Under `shares_normalisers`, it is the mean over the ranks."""
+        if self.shares_normalisers and dist.is_available() and dist.is_initialized():
+            dist.all_reduce(count := count.float() / dist.get_world_size())
+        return count.clamp(min=1)
+
     def class_rows(self, weight: Tensor) -> Tensor:
         """A view of one of the `class_layers` whose first axis is the class."""
         return weight.unflatten(0, (-1, self.num_classes)).transpose(0, 1)
@@ -132,6 +141,10 @@ class Detector(nn.Module):
     def with_logits(self, output: TrainOutput, logits: Sequence[Tensor]) -> TrainOutput:
         """`output` with other logits for each of `classifiers`."""
         raise NotImplementedError
+
+    def with_scaled_logits(self, output: TrainOutput, scales: Tensor) -> TrainOutput:
+        """`output` with every class logit that was computed multiplied by its image's one of `[batch]` `scales`."""
+        return self.with_logits(output, [own.logits * scales[own.batch_idx, None] for own in self.classifiers(output)])
 
     def classifier_weights(self) -> list[str]:
         """The parameter names of the weights of `classifiers`."""

@@ -61,18 +61,13 @@ class GFL(OneStage):
         logits = output.head.outputs[0].flatten(0, 1).to(self.level_scales.dtype)
         boxes, side_logits = self._boxes(output.head.outputs[1].flatten(0, 1).index_select(0, slots), cells)
         with torch.no_grad():
-            num_pos: Any
             if output.quality is None:
-                scores, weights, num_pos = (
-                    paired_iou(boxes, gt_boxes),
-                    logits[slots].amax(1).sigmoid(),
-                    max(len(slots), 1),
-                )
+                scores, weights = paired_iou(boxes, gt_boxes), logits[slots].amax(1).sigmoid()
             else:
                 scores = weights = output.quality.flatten()[slots].to(logits.dtype)
-                num_pos = scores.sum().clamp(min=1)
+            num_pos = self.normaliser(scores.new_full((), len(slots)) if output.quality is None else scores.sum())
             quality = torch.zeros_like(logits).index_put_((slots, targets.labels[gt_idx]), scores)
-            weights = weights / weights.sum().clamp(min=1)
+            weights = weights / self.normaliser(weights.sum())
 
         distances = torch.cat([cells[:, :2] - gt_boxes[:, :2], gt_boxes[:, 2:] - cells[:, :2]], 1)
         return {

@@ -60,6 +60,11 @@ class OneStage(Detector):
         changed = self.by_prior(output.head)[0].index_put(tuple(self._computed_positives(output)), logits[0].to(first))
         return output._replace(head=output.head._replace(outputs=[changed.view_as(first), *others]))
 
+    def with_scaled_logits(self, output: TrainOutput, scales: Tensor) -> TrainOutput:
+        first, *others = output.head.outputs
+        factors = scales[:, None] if output.head.masks is None else scales[:, None].where(output.head.masks[0], 1)
+        return output._replace(head=output.head._replace(outputs=[first * factors[..., None], *others]))
+
     def decode(self, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor) -> Tensor:
         logits = computed_only(output.outputs[0], output.masks).flatten(1)
         best, index = logits.topk(torch.sym_min(self.candidates, logits.shape[1]))

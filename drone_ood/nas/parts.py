@@ -1,9 +1,14 @@
-"""The super-net and a genotype's network as backbones. They need timm, which is loaded only when one is built."""
+"""The super-net and a genotype's network as backbones and as heads.
+
+The backbones need timm, which is loaded only when one is built.
+"""
 
 from torch import nn
 
 from drone_ood.models.backbones.features import BACKBONES
+from drone_ood.models.build import HEADS
 from drone_ood.nas.genotype import Genotype, Space
+from drone_ood.nas.towers import FoundHead, SuperHead
 
 
 def _supernet(cells: Space) -> nn.Module:
@@ -19,3 +24,4 @@ def _subnet(cells: Genotype) -> nn.Module:
 
 
 BACKBONES.update(supernet=_supernet, genotype=_subnet)
+HEADS.update(supernet=SuperHead, genotype=FoundHead)

@@ -1,0 +1,1 @@
+name: center_sampling

@@ -1,0 +1,1 @@
+name: novel_domain # NAS-OoD's generator
