@@ -8,7 +8,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do; it spe
 
 import torch
 
-from benchmarks import datasets, deployment, growth, inference, loading, peers, scaling, tracking, training
+from benchmarks import commands, datasets, deployment, growth, inference, loading, peers, scaling, tracking, training
 from drone_ood.files import write_json
 from drone_ood.reporting.tables import print_table
 
@@ -24,6 +24,7 @@ COMPARISONS = {
     "scaling": scaling.scaling,
     "loader": loading.loader,
     "datasets": datasets.datasets,
+    "commands": commands.commands,
     "growth": growth.growth,
     "tracking": tracking.tracking,
 }

@@ -44,13 +44,18 @@ def _sahi(checkpoint: Path, photo: str) -> Callable[[], object]:
     from sahi import AutoDetectionModel
     from sahi.predict import get_sliced_prediction
 
-    model = AutoDetectionModel.from_pretrained("ultralytics", str(checkpoint), device="cpu", image_size=_TILE)
+    model = AutoDetectionModel.from_pretrained(
+        "ultralytics", str(checkpoint), device="cpu", image_size=_TILE, confidence_threshold=1.0
+    )
     tiles = {"slice_height": _TILE, "slice_width": _TILE, "overlap_height_ratio": 0.2, "overlap_width_ratio": 0.2}
     return partial(get_sliced_prediction, photo, model, **tiles, perform_standard_pred=False, verbose=0)
 
 
 def peers(device: torch.device, folder: Path) -> dict[str, float]:
-    """Mean CPU milliseconds. Ours are always to boxes, and a peer's column is its network alone."""
+    """Mean CPU milliseconds. Ours are always to boxes, and a peer's column is its network alone.
+
+    Where a peer does go to boxes it is made to find none, as an untrained one would be slowed by its false ones.
+    """
     root = os.environ.get("DRONE_OOD_VISDRONE")
     if not root or not all(map(find_spec, ("ultralytics", "sahi", "nncf"))):
         print("Skipped: it needs DRONE_OOD_VISDRONE, and ultralytics, sahi and nncf on PYTHONPATH.")
@@ -69,7 +74,9 @@ def peers(device: torch.device, folder: Path) -> dict[str, float]:
         for peer, checkpoint in checkpoints.items():
             networks = peer_models.networks(checkpoint, list(peer_models.RUNTIMES))
             calls |= {f"{runtime}/{peer}": call for runtime, call in networks.items()}
-            predict = partial(YOLO(checkpoint).predict, imgsz=peer_models.INPUT[0], device="cpu", verbose=False)
+            predict = partial(
+                YOLO(checkpoint).predict, imgsz=peer_models.INPUT[0], device="cpu", conf=1.0, verbose=False
+            )
             calls[f"Ultralytics' predict, from a file/{peer}"] = in_turn(predict, files)
         threads = torch.get_num_threads()
         for call in calls.values():
@@ -81,7 +88,7 @@ def peers(device: torch.device, folder: Path) -> dict[str, float]:
         photo = _write(place / "photo.jpg", np.vstack(rows)[:3648, :5472])
         tiled = {"data.tile": _TILE, "format": "openvino", "precision": "int8", "source": training}
         entry = "from ultralytics.cfg import entrypoint; entrypoint()"
-        theirs = f"model={checkpoints['yolo26n']}", f"source={files[0]}", "imgsz=1344", "device=cpu"
+        theirs = f"model={checkpoints['yolo26n']}", f"source={files[0]}", "imgsz=1344", "device=cpu", "conf=1.0"
         slow = {
             "20 megapixels, PyTorch/ours": partial(drone_ood.load(device="cpu", tile=_TILE), photo),
             "20 megapixels, PyTorch/yolo26n": _sahi(checkpoints["yolo26n"], photo),

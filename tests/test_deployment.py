@@ -108,6 +108,7 @@ def test_int8_costs_the_shipped_model_under_a_point(unpack, tmp_path, form):
         drone_ood.evaluate({"ckpt": ckpt, "data.root": root, "run_dir": tmp_path / "scores"}).metrics["visdrone/AP"]
         for ckpt in ("drone_fast", exported)
     )
+    print(f"AP {exact:.2f}, and {rounded:.2f} in int8, with {exported.metrics}")
     assert rounded > exact - 1
 
 

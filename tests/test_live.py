@@ -138,5 +138,6 @@ def test_an_hours_frames_take_flat_memory_and_bounded_delay(trained, tmp_path):
             time.sleep(1)
         sent = len(server.sent)
     last, fifth = read_json(tmp_path / "predictions.json")[-1], len(resident) // 5
+    print(f"MB by fifths: {resident[fifth::fifth]}, and {sent - last['frame']} frames behind")
     assert process.returncode == 0 and max(resident[-fifth:]) < max(resident[fifth : 2 * fifth]) + 30
     assert sent - last["frame"] < 5 * server.rate  # which includes its exit, and our wait for that

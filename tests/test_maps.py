@@ -201,4 +201,5 @@ def test_600_megapixels_in_under_2_gb(trained, tmp_path, crs):
     middles = (corners[:, None] + (scene.boxes[:, :2] + scene.boxes[:, 2:]) / 2).reshape(-1, 2)
     distances = np.abs(found[:, :2] + found[:, 2:] / 2 - middles[:, None]).max(2)
     hits = (distances < 5).sum(1)
+    print(f"{peak:.0f} MB, {hits.mean():.1%} of {len(hits)} objects, off by {np.median(distances.min(1)):.2f}")
     assert hits.max() == 1 and hits.mean() > 0.8 and np.median(distances.min(1)) < 1

@@ -146,4 +146,5 @@ def test_search_and_retraining(tmp_path, method):
 @pytest.mark.parametrize("method", ["nas_fad", "nas_ood"])
 def test_each_learns_the_demo(tmp_path, method):
     run = drone_ood.train("task=search_retrain", f"nas={method}", "shift=time", "logger=csv", {"run_dir": tmp_path})
+    print(run.metrics["iid/coco/AP50"], run.metrics["ood/coco/AP50"])
     assert run.metrics["iid/coco/AP50"] > 50 and np.isfinite(run.metrics["ood/coco/AP"])
