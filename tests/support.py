@@ -53,11 +53,10 @@ def refusal(*arguments):
 
 
 def peak_megabytes(*arguments):
-    """The most memory that the command takes, in a process of its own."""
-    job = subprocess.Popen([sys.executable, "-m", "drone_ood", *map(str, arguments)])
-    _, status, usage = os.wait4(job.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1e3
+    """The most memory that the command takes, in a process of its own. Its `ru_maxrss` would include ours."""
+    script = "from drone_ood.cli.main import main; main(); print(open('/proc/self/status').read())"
+    done = subprocess.run([sys.executable, "-c", script, *map(str, arguments)], stdout=subprocess.PIPE, check=True)
+    return int(done.stdout.partition(b"VmHWM:")[2].split()[0]) / 1e3
 
 
 def splits_of(*overrides, **options):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 import drone_ood
 from drone_ood.data.frames import camera_facts
@@ -59,8 +60,8 @@ def write_mosaic(path, pixels, **options):
 class Blobs(Predictor):
     """Finds bright rectangles a little off their places, and never twice with the same class."""
 
-    def __init__(self):
-        super().__init__(torch.device("cpu"), Resize(128), None, 0.6, False)
+    def __init__(self, window=128):
+        super().__init__(torch.device("cpu"), Resize(window), None, 0.6, False)
         self.calls = 0
 
     def run(self, batch):
@@ -177,29 +178,22 @@ def test_a_photo_passes_on_its_cameras_position(trained, tmp_path):
 
 @pytest.mark.acceptance
 @pytest.mark.parametrize("crs", PROJECTIONS)
-def test_600_megapixels_in_under_2_gb(trained, tmp_path, crs):
-    """A scene is planted here and there on noise, so that seams fall all over it."""
-    scene, random = draw_scene("", np.random.default_rng(1)), np.random.default_rng(0)
-    corners = np.mgrid[300:29000:1499, 300:19000:1777].reshape(2, -1).T
-    layout = {"tiled": True} if crs == "EPSG:3857" else {}
-    with open_mosaic(tmp_path / "a.tif", (30000, 20000), crs, **layout) as file:
-        ground = np.median(scene.image, (0, 1))[:, None, None] + random.integers(-2, 3, (3, 500, 30000), np.int8)
+def test_600_megapixels_in_under_2_gb(tmp_path, crs):
+    """One file is in tiles and the other in strips. Noise keeps every window from being skipped."""
+    path, random = tmp_path / "a.tif", np.random.default_rng(0)
+    corners = np.mgrid[100:29900:307, 100:19900:293].reshape(2, -1).T
+    with open_mosaic(path, (30000, 20000), crs, tiled=crs == "EPSG:3857") as file:
         for top in range(0, 20000, 500):
-            file.write(ground.astype(np.uint8), window=((top, top + 500), (0, 30000)))
-        for x, y in corners:
-            file.write(scene.image.transpose(2, 0, 1), window=((y, y + 256), (x, x + 320)))
-    command = (
-        "predict",
-        f"ckpt={trained}",
-        f"source={tmp_path / 'a.tif'}",
-        "min_score=0.4",
-        f"run_dir={tmp_path / 'out'}",
-    )
-    assert (peak := peak_megabytes(*command)) < 2000, peak
-    (tmp_path / "a.tif").unlink()
-    found = np.array([row["bbox"] for row in read_json(tmp_path / "out/predictions.json")])
-    middles = (corners[:, None] + (scene.boxes[:, :2] + scene.boxes[:, 2:]) / 2).reshape(-1, 2)
-    distances = np.abs(found[:, :2] + found[:, 2:] / 2 - middles[:, None]).max(2)
-    hits = (distances < 5).sum(1)
-    print(f"{peak:.0f} MB, {hits.mean():.1%} of {len(hits)} objects, off by {np.median(distances.min(1)):.2f}")
-    assert hits.max() == 1 and hits.mean() > 0.8 and np.median(distances.min(1)) < 1
+            ground = random.integers(58, 63, (1, 500, 30000), np.uint8).repeat(3, 0)
+            for x, y in corners[np.abs(corners[:, 1] - top) < 500] - (0, top):
+                ground[:, max(y, 0) : max(y + 40, 0), x : x + 40] = 255
+            file.write(ground, window=((top, top + 500), (0, 30000)))
+    with closing(Mosaic(path, Decoding())) as mosaic:
+        boxes = detect_mosaic(Blobs(800), mosaic)[0].detections.boxes.numpy()
+        found = mosaic.degrees((boxes[:, :2] + boxes[:, 2:]) / 2)
+    wanted = np.array([PROJECTIONS[crs][1](*corner + 20) for corner in corners])
+    error = KDTree(found).query(wanted)[0].max() * 111_000 / 0.1
+    peak = peak_megabytes("predict", f"source={path}", f"run_dir={tmp_path / 'out'}")
+    path.unlink()
+    print(f"{peak:.0f} MB. {len(found)} of {len(wanted)} objects, off by at most {error:.2f} pixels")
+    assert peak < 2000 and len(found) == len(wanted) and error < 1

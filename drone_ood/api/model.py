@@ -149,7 +149,7 @@ class Model:
         if self._config.gsd:
             raise InputError(f"gsd={self._config.gsd:g} is for GeoTIFF files, and {frame.name or 'an array'} is none.")
         pixels = frame.read()
-        return frame._replace(read=lambda: pixels), single_batch(pixels, self._predictor.resize)
+        return frame._replace(read=partial(np.asarray, pixels)), single_batch(pixels, self._predictor.resize)
 
     def _detect(self, frame: Frame, batch: Batch | None) -> Result:
         """Every box that could matter, doubtful ones too."""
@@ -160,7 +160,7 @@ class Model:
                 found, overview = detect_mosaic(self._predictor, mosaic, not self._config.trainer.enable_progress_bar)
                 corners = found.detections.boxes.numpy()[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
                 extras["corners"] = mosaic.degrees(corners) if mosaic.is_placed else None
-            frame, size = frame._replace(read=lambda: overview), mosaic.file_size
+            frame, size = frame._replace(read=partial(np.asarray, overview)), mosaic.file_size
         else:
             found, size = self._predictor.objects(batch), frame.read().shape[1::-1]
             extras["mask"] = self._predictor.coverage(batch, found) if self._config.masks else None

@@ -43,8 +43,9 @@ def main(command: str | None = None) -> None:
     # Without huge pages, a CPU spends much of its time faulting in each large tensor.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Importing PyTorch makes a million objects that live to the end. Searching them for garbage takes a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    if "torch" not in sys.modules:
+        gc.disable()
+        atexit.register(gc.freeze)
     if command == "predict":  # so that its files are closed, as after Ctrl-C
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
@@ -112,6 +113,10 @@ def _call(command: str, request: "Request") -> float | None:
     """Run one job, and return the score that a sweeper maximises."""
     from drone_ood.cli import printing
 
-    run = getattr(drone_ood, "evaluate" if command == "eval" else command)(request)
+    function = getattr(drone_ood, "evaluate" if command == "eval" else command)
+    if not gc.isenabled():  # the imports are done
+        gc.freeze()
+        gc.enable()
+    run = function(request)
     printing.PRINTERS[command](run)
     return run.score

@@ -4,6 +4,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from drone_ood.data.index import Index
@@ -93,6 +94,7 @@ def own_name(folder: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", _KIND_WORD.sub(" ", folder.casefold())))
 
 
+@lru_cache(4096)
 def is_site(folder: str) -> bool:
     """Whether a folder's name says more than the kind of its files, their split and a number."""
     return bool(re.search(r"[^\d ]", own_name(_SPLIT_WORD.sub(" ", folder.casefold()))))
