@@ -9,4 +9,4 @@ when:
   size=paper:
     data: { batch_size: 8 }
     trainer: { max_epochs: 500 }
-    backbone: { cells: { width: 512, depth: 4 } }
+    backbone: { cells: { width: 256, depth: 4 } }
