@@ -54,7 +54,7 @@ COMMANDS = {
         | {
             "experiment=NAME": "drone_fast, drone_accurate, drone_robust, or a table",
             "size=NAME": "the schedule: paper, finetune, small or demo",
-            "detector=NAME": "gfl, retinanet, fsaf, fcos, faster_rcnn or cascade_rcnn",
+            "detector=NAME": "gfl, retinanet, fsaf, fcos, faster_rcnn, cascade_rcnn",
             "head=NAME": "ceasc, dense, querydet; also mask=, backbone=, neck=",
             "init=RUN": "fine-tune this model, drone_fast or imagenet",
             "resume=RUN": "carry on with this run",
