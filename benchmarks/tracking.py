@@ -1,6 +1,7 @@
 """The tracker on UAVDT's real tracks, with jittered, dropped and false boxes, and on a real video.
 
-`DRONE_OOD_UAVDT` names the dataset's folder, and `DRONE_OOD_VIDEO` a video. `trackers` is installed apart.
+`DRONE_OOD_UAVDT` names the dataset's folder, and `DRONE_OOD_VIDEO` one of UAV123's videos, with its boxes in a
+text file beside it. `trackers` is installed apart.
 """
 
 import os
@@ -79,6 +80,19 @@ def identity_counts(truth: Frames, found: Frames) -> np.ndarray:
     return np.array([2 * hits, sum(map(len, truth + found)), len(own_ids), len(true_ids)])
 
 
+def followed(model: drone_ood.Model, video: Path) -> dict[str, float]:
+    """The most frames, in percent, in which one id is on the object that the text file beside `video` has."""
+    truth, overlaps = torch.from_numpy(to_xyxy(np.loadtxt(video.with_suffix(".txt"), delimiter=","))).float(), []
+    for result, box in zip(model.stream(video, track=True), truth, strict=True):
+        overlaps += zip(
+            result.track_ids, box_iou(torch.from_numpy(result.boxes), box[None])[:, 0].tolist(), strict=True
+        )
+    counts = {least: Counter(track for track, iou in overlaps if iou >= least) for least in (0.5, 0.3)}
+    return {
+        f"one id % at IoU {least}": 100 * max(own.values(), default=0) / len(truth) for least, own in counts.items()
+    }
+
+
 def tracking(device: torch.device, folder: Path) -> dict[str, float]:
     """IDF1, the count as a percentage of the true one, and the share of the frame rate that tracking costs."""
     trackers, results = {"ours": ours}, {}
@@ -96,4 +110,5 @@ def tracking(device: torch.device, folder: Path) -> dict[str, float]:
         calls = {track: lambda track=track: sum(map(len, islice(model.stream(video, track), 100))) for track in (0, 1)}
         plain, tracked = (each.mean() for each in time_interleaved(calls, device, 0, 0).values())
         results["video/cost %"] = 100 * (1 - plain / tracked)
+        results |= {f"video/{name}": share for name, share in followed(model, Path(video)).items()}
     return results

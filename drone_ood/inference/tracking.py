@@ -29,7 +29,7 @@ _MEASUREMENT_NOISE, _PLACE_NOISE, _SPEED_NOISE = 0.07, 0.03, 0.012
 _OTHER_CLASS = 0.7
 _FUSED_IOU = 0.45
 _BANDS = 4
-_COLOUR_SPREAD, _COLOUR_RATE = 25, 0.05
+_COLOUR_SPREAD, _COLOUR_RATE = 25, 0.1
 """The mean difference of colour that makes a match e times less likely, and how fast a track's colours follow."""
 
 
