@@ -19,6 +19,11 @@ def paired_iou(first: Tensor, second: Tensor) -> Tensor:
     return shared / (_area(first) + _area(second) - shared).clamp(min=1e-6)
 
 
+def around(points: Tensor, distances: Tensor) -> Tensor:
+    """Boxes from `[..., 2]` points and the `[..., 4]` distances to their left, top, right and bottom."""
+    return torch.cat([points - distances[..., :2], points + distances[..., 2:]], -1)
+
+
 def _area(boxes: Tensor) -> Tensor:
     return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
 

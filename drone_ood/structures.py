@@ -23,6 +23,9 @@ SHOWN_SCORE = 0.3
 TAIL_SCORE = 0.05
 """No default limit drops a box with a higher score, and no class's threshold is lower."""
 
+MAX_DETECTIONS = 500
+"""The boxes of an image that the benchmarks score."""
+
 SIZE_MULTIPLE = 32
 """Network inputs are padded to a multiple of this."""
 

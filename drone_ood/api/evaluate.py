@@ -111,8 +111,8 @@ def _score_corrupted(config: EvalConfig, splits: Splits, detect: Callable[[Alter
 
 def _relabelled(detections: Detections, labels: Tensor) -> Detections:
     """With the dataset's labels, and without the classes that it lacks."""
-    kept = labels[detections.labels] >= 0
-    return Detections(detections.boxes[kept], detections.scores[kept], labels[detections.labels[kept]])
+    relabelled = detections._replace(labels=labels[detections.labels])
+    return relabelled.take(relabelled.labels >= 0)
 
 
 def _format(splits: Splits) -> ResultFormat:

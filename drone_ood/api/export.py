@@ -54,7 +54,7 @@ def export(*settings: Settings) -> Run:
     if metadata.shape and max(config.budget, config.detector.options["candidates"] or 0) >= _TENSORRT_TOP_K:
         log.warning("TensorRT needs budget and detector.candidates to be under %d.", _TENSORRT_TOP_K)
     model, resize = artifact.build(config), Resize.of(config.data)
-    reference, samples = TorchPredictor(model, torch.device("cpu"), resize=resize, under_protocol=True), []
+    samples = []
     if config.precision != "fp32":
         samples = [_sample(pixels, config, network_size(metadata, resize)) for pixels in _images(config, artifact)]
     if config.precision == "int8" and len(samples) < 2:
@@ -67,6 +67,7 @@ def export(*settings: Settings) -> Run:
         (write_openvino if config.format == "openvino" else write_onnx)(path, graph)
         if not checked:
             return Run(folder.dir, path=path)
+        reference = TorchPredictor(artifact.build(config), torch.device("cpu"), resize=resize, under_protocol=True)
         exported = open_predictor(RunFolder.read_model(path), config, config.data, config.trainer, under_protocol=True)
         write_json(folder.agreement, shares := agreement(reference, exported, checked))
     if shares["boxes"] and min(shares["recall"], shares.get("precision", 0)) < _POOR_AGREEMENT:

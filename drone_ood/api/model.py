@@ -1,13 +1,10 @@
 """What `drone_ood.load` returns."""
 
-import logging
 import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import chain, count, groupby, islice
 from pathlib import Path
 from typing import Any, overload
 
@@ -32,13 +29,10 @@ from drone_ood.reporting.result import Result
 from drone_ood.settings import Decoding
 from drone_ood.structures import SHOWN_SCORE, Batch
 
-log = logging.getLogger(__name__)
-
 Image = str | Path | np.ndarray | torch.Tensor
 
 _DOUBTFUL = 0.15
 """A box with this score can still continue a track."""
-_LIVE_DELAY = 2
 
 
 class Model:
@@ -79,9 +73,10 @@ class Model:
             frame = Frame(path.name, None, partial(read_image, path, self._config.data.decoding), path)
         else:
             frame = Frame("", None, partial(_pixels, images, self._config.data.decoding))
-        result = self._confident(self._detect(*self._prepare(frame)))
+        prepared, batch = self._prepare(frame)
+        result = self._confident(self._detect(prepared, batch))
         # A long list of results should not hold every photo's pixels.
-        return result if frame.path and is_geotiff(frame.path) else replace(result, source=frame)
+        return result if batch is None else replace(result, source=frame)
 
     def stream(
         self,
@@ -120,7 +115,12 @@ class Model:
     ) -> Generator[Result, None, None]:
         """`stream` for a source that is open."""
         with closing(frames), closing(self._detect_all(frames, on_error)) as found:
-            for result in self._tracked(found, frames) if track else map(self._confident, found):
+            kept: Iterator[Result] = map(self._confident, found)
+            if track:
+                from drone_ood.api.following import tracked  # SciPy is slow to load
+
+                kept = tracked(found, self._is_sure, frames.stride, frames.is_live)
+            for result in kept:
                 yield result.take(np.isin(result.labels, labels))
 
     def _detect_all(
@@ -174,48 +174,6 @@ class Model:
 
     def _confident(self, result: Result) -> Result:
         return result.take(self._is_sure(result))
-
-    def _tracked(self, results: Iterable[Result], frames: Stream | LiveSource) -> Iterator[Result]:
-        """Ids run on from one sequence to the next."""
-        ids = count(1)
-        for _, group in groupby(results, _sequence_of):
-            start = list(islice(group, 2))
-            if len(start) > 1:
-                yield from self._follow(chain(start, group), ids, frames)  # noqa: B031
-            else:  # one picture has nothing to follow, so each of its boxes is an object
-                alone = self._confident(start[0])
-                yield replace(alone, track_ids=np.fromiter(ids, np.int64, len(alone)))
-
-    def _follow(self, sequence: Iterable[Result], ids: Iterator[int], frames: Stream | LiveSource) -> Iterator[Result]:
-        from drone_ood.inference.tracking import Tracked, Tracker
-
-        tracker = Tracker(ids, _LIVE_DELAY) if frames.is_live else Tracker(ids)
-        waiting, last, balance = deque[Result](), None, 0
-
-        def settled(done: list[Tracked]) -> Iterator[Result]:
-            nonlocal balance
-            for kept, track_ids, labels, boxes in done:
-                result = waiting.popleft()
-                balance += 2 * self._is_sure(result)[kept].sum() - self._is_sure(result).sum()
-                boxes = boxes.clip(0, np.array(result.size * 2, boxes.dtype))
-                yield replace(result.take(kept), boxes=boxes, labels=labels, track_ids=track_ids)
-
-        for result in sequence:
-            gap = 1 if last is None or result.frame is None else (result.frame - last) / frames.stride
-            waiting.append(result)
-            last, found = result.frame, (result.boxes, result.scores, result.labels, self._is_sure(result))
-            yield from settled(tracker.update(*found, result.image, gap))
-        yield from settled(tracker.finish())
-        if balance < 0:
-            log.warning(
-                "Most boxes up to %s joined no track. Tracking needs frames that are close in time.", result.file_name
-            )
-
-
-def _sequence_of(result: Result) -> object:
-    """A video is a sequence, and so are the like-sized images of a folder."""
-    is_alone = result.frame is not None or result.corners is not None
-    return result.file_name if is_alone else (os.path.dirname(result.file_name), result.size)
 
 
 def _pixels(image: np.ndarray | torch.Tensor, decoding: Decoding) -> np.ndarray:

@@ -34,10 +34,8 @@ def predict(*settings: Settings) -> Run:
     folder, errors, boxes, done = RunFolder(config.run_dir), [], 0, 0
     frames = open_source(config.source, folder.is_pictures, config.data.decoding, config.stride, config.timeout)
     model, is_remote = Model(artifact, config), isinstance(frames, LiveSource)
-    labels, outputs = (
-        model.chosen(config.classes),
-        [folder.predictions, folder.annotated, folder.counts, folder.geojson],
-    )
+    labels = model.chosen(config.classes)
+    outputs = [folder.predictions, folder.annotated, folder.counts, folder.geojson]
     outputs += [folder.dir / name for name in DATASETS if name in config.saved]
 
     def note(error: InputError) -> None:
@@ -52,30 +50,22 @@ def predict(*settings: Settings) -> Run:
     if config.save_images and set(config.saved) & set(DATASETS):
         _refuse_large_mosaics(frames.files)
     with closing(frames), folder.writing(outputs, frames.files) as clear, ExitStack() as stack:
-        results = islice(
-            stack.enter_context(closing(model.results(frames, config.track, labels, note))), config.max_frames
-        )
+        found = stack.enter_context(closing(model.results(frames, config.track, labels, note)))
+        results = islice(found, config.max_frames)
         first = list(islice(results, 1))
-        if (
-            errors and not first and (is_remote or folder.manifest.exists())
-        ):  # earlier results do not give way to nothing
-            raise InputError(errors[0])
+        if errors and not first and (is_remote or folder.manifest.exists()):
+            raise InputError(errors[0])  # earlier results do not give way to nothing
         clear()
         counter = CountWriter(folder.counts, [model.classes[label] for label in labels])
         writers = _open_writers(config, folder, model, counter, stack)
         background, quiet = stack.enter_context(ThreadPoolExecutor(1)), not config.trainer.enable_progress_bar
-        written, total = (
-            background.submit(lambda: None),
-            min(filter(None, (frames.length, config.max_frames)), default=None),
-        )
+        total = min(filter(None, (frames.length, config.max_frames)), default=None)
+        written = background.submit(lambda: None)
         try:
             for result in tqdm(chain(first, results), "Detecting", total, unit="frame", disable=quiet):
                 written.result()
-                written, boxes, done = (
-                    background.submit(write, done + len(errors), result),
-                    boxes + len(result),
-                    done + 1,
-                )
+                written = background.submit(write, done + len(errors), result)
+                boxes, done = boxes + len(result), done + 1
         except KeyboardInterrupt:
             log.info("Stopped after %d frames. The results so far are in %s", done, folder.dir)
             raise

@@ -62,10 +62,9 @@ def configure(request: Request) -> tuple[Any, Artifact | None]:
         config = request.resolve(
             _checked(TrainConfig, folder.read_settings(), folder.config) | {"run_dir": str(folder.dir)}
         )
-        return config, RunFolder.read_model(config.init) if config.init not in (
-            None,
-            IMAGENET,
-        ) and not folder.holds_run() else None
+        if config.init in (None, IMAGENET) or folder.holds_run():
+            return config, None
+        return config, RunFolder.read_model(config.init)
     if (path := request.path("ckpt") or request.path("init") or IMAGENET) == IMAGENET:
         return request.resolve(), None
     artifact, keys = RunFolder.read_model(path), MODEL_KEYS if request.name == "train" else STORED_KEYS
@@ -115,5 +114,6 @@ def chosen_for(config: C, splits: Splits, train: Index) -> C:
         )
         flat, splits.data = flatten(plain(config)), config.data
         keys = [key for key in chosen if not (config.data.tile and key in ("data.image_size", "data.crop"))]
-        log.info("For this data and device: %s", " ".join(f"{key}={flat[key]}" for key in keys))
+        if keys:
+            log.info("For this data and device: %s", " ".join(f"{key}={flat[key]}" for key in keys))
     return config

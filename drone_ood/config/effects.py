@@ -54,7 +54,7 @@ def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         ("init head.start backbone.pretrained backbone.freeze_*", "with resume=", flat.get("resume")),
         ("patience", "without validation", flat.get("trainer.limit_val_batches") == 0),
         ("logger.[!n]*", "without logger=wandb", flat.get("logger.name") != "wandb"),
-        ("seed", "without corruptions=", "subset" in flat and not flat.get("corruptions")),
+        ("seed", "without corruptions=", not flat.get("corruptions", True)),
         ("subset", "with ckpt=", flat.get("ckpt")),
         (
             f"{NETWORK} {DEVICE} data.image_size data.tile data.batch_size corruptions",

@@ -28,7 +28,7 @@ _AUTO_KEYS = "data.image_size", "data.crop", "trainer.max_epochs", _VALIDATION_P
 _OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "benchmark": {"mode": "inference"},
     "export": {"format": "onnx"},
-    "eval": {"subset": False},
+    "eval": {"corruptions": None},
 }
 """Those of a command's schema that decide which other settings have an effect."""
 

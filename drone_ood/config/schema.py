@@ -1,6 +1,6 @@
 """The config of each command. A default that no YAML file gives is here, or in the signature of the part."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
@@ -18,8 +18,9 @@ from drone_ood.settings import (
 )
 
 Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
-Saved = Literal["json", "geojson", "yolo", "coco", "csv", "mot"]
-DATASET_FORMATS = "yolo", "coco", "csv", "mot"
+DatasetFormat = Literal["yolo", "coco", "csv", "mot"]
+DATASET_FORMATS = get_args(DatasetFormat)
+Saved = Literal["json", "geojson", DatasetFormat]
 
 
 class Config(ModelConfig, frozen=True, kw_only=True):

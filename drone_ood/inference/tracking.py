@@ -15,8 +15,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from torchvision.ops import box_convert
 
 from drone_ood.inference.camera_motion import CameraMotion
 
@@ -26,6 +28,7 @@ _PATIENCE, _NEW_PATIENCE, _ECHO_PATIENCE = 30, 3, 5
 """For how many frames an object may go unseen or live on doubtful boxes, a new track go unseen, and echoes serve."""
 _MEASUREMENT_NOISE, _PLACE_NOISE, _SPEED_NOISE = 0.07, 0.03, 0.012
 """Standard deviations, in box sides."""
+_FIRST_SPEED_NOISE = np.array([0.15, 0.15, 0.02, 0.02])
 _OTHER_CLASS = 0.7
 _FUSED_IOU = 0.45
 _BANDS = 4
@@ -51,6 +54,16 @@ class _Track:
     label: int = 0
     id: int | None = None
 
+    def see(self, label: int, score: float, is_sure: bool) -> None:
+        self.unseen, self.hits, self.doubted = 0, self.hits + is_sure, 0 if is_sure else self.doubted
+        if self.id is None:
+            self.votes[label] += score
+            self.label = max(self.votes, key=self.votes.__getitem__)
+
+    @property
+    def is_lost(self) -> bool:
+        return self.unseen > (_PATIENCE if self.hits >= _HITS else _NEW_PATIENCE)
+
 
 class Tracker:
     """Tracks one sequence, taking new `ids` as it needs them. Results come `delay` frames after their detections."""
@@ -74,11 +87,11 @@ class Tracker:
     ) -> list[Tracked]:
         """Add a frame, `gap` frames after the last. Returns the frame that is now settled, if any."""
         self._predict(np.eye(2, 3) if pixels is None else self._camera(pixels), gap)
-        measured = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]).astype(np.float64)
+        measured = _converted(boxes.astype(np.float64), "xyxy", "cxcywh")
         is_echo = _is_echo(measured, scores, labels)
+        is_sure = is_sure & ~is_echo
         colours = np.zeros((len(boxes), _BANDS * 3)) if pixels is None else _colours(pixels, measured)
         owners = self._associate(measured, colours, scores, labels, is_sure, is_echo)
-        is_sure = is_sure & ~is_echo
         # A track is measured by its own box together with the unclaimed ones on it.
         own = np.flatnonzero(owners >= 0)
         weights = (_iou(measured[own], measured, 1) > _FUSED_IOU) * (owners < 0) * scores**2
@@ -89,41 +102,32 @@ class Tracker:
 
         new = np.flatnonzero(is_sure & (owners < 0))
         owners[new] = len(self._tracks) + np.arange(len(new))
-        self._tracks += [_Track() for _ in new]
-        spread, zeros = _sides(measured[new]) ** 2, np.zeros((len(new), 4))
-        start = (
-            measured[new],
-            zeros,
-            _MEASUREMENT_NOISE**2 * spread,
-            zeros,
-            spread * np.array([0.15, 0.15, 0.02, 0.02]) ** 2,
-        )
-        self._state = np.concatenate([self._state, np.stack(start, 1)])
-        self._colours = np.vstack([self._colours, colours[new]])
-
+        self._start(measured[new], colours[new])
+        seen = {at: self._tracks[owner] for at, owner in enumerate(owners.tolist()) if owner >= 0}
         for track in self._tracks:
             track.unseen, track.doubted = track.unseen + 1, track.doubted + 1
-        seen = {at: self._tracks[owner] for at, owner in enumerate(owners.tolist()) if owner >= 0}
         for at, track in seen.items():
-            track.unseen, track.hits = 0, track.hits + bool(is_sure[at])
-            track.doubted *= not is_sure[at]
-            if track.id is None:
-                track.votes[int(labels[at])] += float(scores[at])
-                track.label = max(track.votes, key=track.votes.__getitem__)
-        alive = [
-            at for at, t in enumerate(self._tracks) if t.unseen <= (_PATIENCE if t.hits >= _HITS else _NEW_PATIENCE)
-        ]
-        self._tracks = [self._tracks[at] for at in alive]
-        self._state, self._colours = self._state[alive], self._colours[alive]
-        self._pending.append(
-            (seen, np.hstack([measured[:, :2] - measured[:, 2:] / 2, measured[:, :2] + measured[:, 2:] / 2]))
-        )
+            track.see(int(labels[at]), float(scores[at]), bool(is_sure[at]))
+        self._drop_lost()
+        self._pending.append((seen, _converted(measured, "cxcywh", "xyxy")))
         self._frames += 1
         return [self._settle(_HITS)] if len(self._pending) > self._delay else []
 
     def finish(self) -> list[Tracked]:
         """The frames that are still held. In a very short sequence, an object needs only to be in every frame."""
         return [self._settle(min(_HITS, self._frames)) for _ in range(len(self._pending))]
+
+    def _start(self, measured: np.ndarray, colours: np.ndarray) -> None:
+        spread, zeros = _sides(measured) ** 2, np.zeros_like(measured)
+        start = measured, zeros, _MEASUREMENT_NOISE**2 * spread, zeros, _FIRST_SPEED_NOISE**2 * spread
+        self._tracks += [_Track() for _ in measured]
+        self._state = np.concatenate([self._state, np.stack(start, 1)])
+        self._colours = np.vstack([self._colours, colours])
+
+    def _drop_lost(self) -> None:
+        alive = [at for at, track in enumerate(self._tracks) if not track.is_lost]
+        self._tracks = [self._tracks[at] for at in alive]
+        self._state, self._colours = self._state[alive], self._colours[alive]
 
     def _settle(self, hits: int) -> Tracked:
         seen, boxes = self._pending.popleft()
@@ -164,8 +168,8 @@ class Tracker:
         hits, doubted, classes = np.array([(t.hits, t.doubted, t.label) for t in self._tracks], int).reshape(-1, 3).T
         owners, is_free = np.full(len(measured), -1), np.ones(len(hits), bool)
         for tracks, detections, widening, least in [
-            (hits >= _HITS, is_sure & ~is_echo, 1, 0.25),
-            (is_free, is_sure & ~is_echo, 2, 0.25),
+            (hits >= _HITS, is_sure, 1, 0.25),
+            (is_free, is_sure, 2, 0.25),
             (doubted <= _PATIENCE, ~is_sure & ~is_echo, 1, 0.35),
             (doubted <= _ECHO_PATIENCE, is_echo, 1, 0.5),
         ]:
@@ -179,6 +183,10 @@ class Tracker:
             row, column = pairs[:, likeness[tuple(pairs)] > 0]
             owners[columns[column]], is_free[rows[row]] = rows[row], False
         return owners
+
+
+def _converted(boxes: np.ndarray, given: str, wanted: str) -> np.ndarray:
+    return np.asarray(box_convert(torch.from_numpy(boxes), given, wanted))
 
 
 def _sides(boxes: np.ndarray) -> np.ndarray:

@@ -13,7 +13,6 @@ from drone_ood.metrics.errors import ErrorAnalysis
 from drone_ood.metrics.masks import NUM_MASK_COUNTS, mask_counts, mask_scores
 from drone_ood.structures import Detections, MaskStats, Record
 
-MAX_DETECTIONS = 500
 IOU_THRESHOLDS = np.arange(50, 100, 5) / 100
 RECALL_POINTS = np.linspace(0, 1, 101)
 

@@ -10,8 +10,8 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
 from drone_ood.boxes import to_xywh
-from drone_ood.metrics.base import IOU_THRESHOLDS, MAX_DETECTIONS, RECALL_POINTS, DetectionMetric, Scores, named
-from drone_ood.structures import ANY_CLASS, Record
+from drone_ood.metrics.base import IOU_THRESHOLDS, RECALL_POINTS, DetectionMetric, Scores, named
+from drone_ood.structures import ANY_CLASS, MAX_DETECTIONS, Record
 
 _NO_CAP = 10**9
 

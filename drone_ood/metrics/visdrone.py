@@ -8,9 +8,9 @@ weighted by the number of images that hold each class.
 import numpy as np
 
 from drone_ood.boxes import to_xywh
-from drone_ood.metrics.base import IOU_THRESHOLDS, MAX_DETECTIONS, RECALL_POINTS, DetectionMetric, Scores, named
+from drone_ood.metrics.base import IOU_THRESHOLDS, RECALL_POINTS, DetectionMetric, Scores, named
 from drone_ood.metrics.matching import HIT, argsort_by_score, match, precision_envelope
-from drone_ood.structures import ANY_CLASS, Record
+from drone_ood.structures import ANY_CLASS, MAX_DETECTIONS, Record
 
 _CAPS = (1, 10, 100, MAX_DETECTIONS)
 

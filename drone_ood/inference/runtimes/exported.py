@@ -13,14 +13,12 @@ from drone_ood.errors import InputError
 from drone_ood.inference.artifact import Artifact, Metadata
 from drone_ood.inference.predictor import Prediction, Predictor
 from drone_ood.settings import DataConfig, ModelConfig, TrainerConfig, flatten, plain
-from drone_ood.structures import TAIL_SCORE, Batch, Detections
+from drone_ood.structures import MAX_DETECTIONS, TAIL_SCORE, Batch, Detections
 
 log = logging.getLogger(__name__)
 
 JOINTS = "pixels", "sizes", "scales"
 """What an export's first part gives the rest. A predictor has these already, so its runtime leaves that part out."""
-
-_PROTOCOL_BOXES = 500
 
 
 class Session(Protocol):
@@ -88,7 +86,7 @@ class ExportPredictor(Predictor):
         changed += ["trainer.precision"] * (not str(trainer.precision).startswith(("auto", "32")))
         if changed:
             raise InputError(f"{artifact.path} has {changed[0]} built in. Export again with this setting.")
-        self.limit = detector["max_detections"] or (None if session.takes_min_score else _PROTOCOL_BOXES)
+        self.limit = detector["max_detections"] or (None if session.takes_min_score else MAX_DETECTIONS)
         resizes_itself = self.metadata.export is None and self.metadata.shape and not data.tile
         resize = Resize(self.metadata.shape) if resizes_itself else Resize.of(data)
         super().__init__(torch.device("cpu"), resize, data.tile, detector["nms_iou"], under_protocol)
@@ -130,9 +128,9 @@ class ExportPredictor(Predictor):
         if cutoff > max(self.min_score, TAIL_SCORE):
             advice = "Export again with a higher detector.max_detections or detector.candidates"
             self.warn_of_cap("this export's limit on boxes", advice)
-        limit = self.limit or (_PROTOCOL_BOXES if self.under_protocol else None)
+        limit = self.limit or (MAX_DETECTIONS if self.under_protocol else None)
         has_nms = self.metadata.export is None or self.metadata.export.nms
         kept = slice(limit) if has_nms else nms(boxes, scores, labels, self.nms_iou)[:limit]
         if not has_nms and len(scores[kept]) == self.limit and scores[kept][-1] > TAIL_SCORE:
             self.warn_of_cap(f"detector.max_detections={limit}", "Export again with a higher one")
-        return Detections(boxes[kept], scores[kept], labels[kept])
+        return Detections(boxes, scores, labels).take(kept)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import sigmoid_focal_loss
 
-from drone_ood.boxes import paired_iou
+from drone_ood.boxes import around, paired_iou
 from drone_ood.models.assigners.base import UNDECIDED
 from drone_ood.models.detectors.base import PRIOR_BIAS, TrainOutput
 from drone_ood.models.detectors.one_stage import OneStage
@@ -31,8 +31,7 @@ class FSAF(OneStage):
     def boxes(self, raw: Tensor, priors: Tensor, layout: Layout) -> Tensor:
         cells = layout.cells[priors]
         reach = raw.clamp(min=1e-4) * _REACH_STRIDES
-        boxes = torch.cat([cells[..., :2] - reach[..., :2], cells[..., :2] + reach[..., 2:]], -1)
-        return boxes * self.stride_table[cells[..., 2:]]
+        return around(cells[..., :2], reach) * self.stride_table[cells[..., 2:]]
 
     def losses(self, output: TrainOutput) -> dict[str, Tensor]:
         matched, targets, layout = output.matched_gt_idx, output.targets, output.priors.layout

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import generalized_box_iou_loss
 
-from drone_ood.boxes import paired_iou
+from drone_ood.boxes import around, paired_iou
 from drone_ood.models.assigners.base import UNDECIDED
 from drone_ood.models.detectors.base import PRIOR_BIAS, TrainOutput
 from drone_ood.models.detectors.one_stage import OneStage
@@ -46,8 +46,7 @@ class GFL(OneStage):
         """Boxes in strides, and their `[..., 4, BINS]` logits, for raw outputs at the given `Layout.cells`."""
         scales = self.level_scales.index_select(0, cells[..., 2].flatten()).view_as(cells[..., 2:])
         logits = (raw * scales).unflatten(-1, (4, BINS))
-        distances = (logits.softmax(-1) * self.bins).sum(-1)
-        return torch.cat([cells[..., :2] - distances[..., :2], cells[..., :2] + distances[..., 2:]], -1), logits
+        return around(cells[..., :2], (logits.softmax(-1) * self.bins).sum(-1)), logits
 
     def boxes(self, raw: Tensor, priors: Tensor, layout: Layout) -> Tensor:
         cells = layout.cells[priors]
