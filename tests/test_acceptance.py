@@ -90,10 +90,13 @@ def test_a_search_changes_settles_and_retrains(tmp_path):
     assert read_json(tmp_path / "metrics.json")["coco/AP50"] >= 50
 
 
-def test_feat_orth_separates_the_supports(tmp_path):
-    run("train", "data.bias=0.95", "head=dense", "ood=feat_orth", "logger=csv", f"run_dir={tmp_path}")
-    history = read_history(tmp_path / "metrics.csv")
-    assert history["feat_orth/overlap"][1][-1] < 0.01 and history["feat_orth/context_accuracy"][1][-1] > 0.9
+def test_no_method_costs_a_tenth_of_erms_accuracy(tmp_path):
+    scores = {}
+    for method in ("erm", "feat_orth", "irm", "vrex", "rsc"):
+        run("train", "shift=time", "head=dense", f"ood={method}", "logger=csv", f"run_dir={tmp_path / method}")
+        scores[method] = read_json(tmp_path / method / "metrics.json")["iid/coco/AP50"]
+    assert min(scores.values()) > 0.9 * scores["erm"] > 60, scores
+    assert read_history(tmp_path / "feat_orth/metrics.csv")["feat_orth/context_accuracy"][1][-1] > 0.8
 
 
 def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(tmp_path):

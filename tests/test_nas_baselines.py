@@ -124,6 +124,21 @@ def test_the_papers_experiments_run_its_procedure():
         assert (chosen.trainer.max_epochs, chosen.optimizer.options["lr"]) == (500, 0.025)
 
 
+def test_inheriting_keeps_the_domain_classifiers_too(tmp_path):
+    common = *QUICK, "data.scenes.train=24", "data.scenes.val=12", "shift=time", "data.repeats=1", "detector=gfl"
+    drone_ood.train("task=search_retrain", "search.inherit=true", "optimizer.lr=0", *common, {"run_dir": tmp_path})
+    folders = RunFolder(tmp_path), RunFolder(tmp_path).search
+    states = (folder.read_model(folder.last).entries["state_dict"] for folder in folders)
+    torch.testing.assert_close(*(state["method.contexts.0.weight"] for state in states))
+
+
+def test_fcos_chooses_its_candidates_by_class_times_centreness():
+    model, batch = small_model("detector=fcos", "head=dense", "detector.candidates=20").eval(), random_batch((4, 3))
+    output = model.head(levels := model.pyramid(batch.images))
+    scores = output.outputs[0].sigmoid() * output.outputs[1][..., 4:].sigmoid()
+    torch.testing.assert_close(model.decode(output, levels, batch.sizes)[..., 4], scores.flatten(1).topk(20).values)
+
+
 @pytest.mark.parametrize("method", ["nas_fad", "nas_ood"])
 def test_search_and_retraining(tmp_path, method):
     common = *QUICK, "data.scenes.train=24", "data.scenes.val=12", "shift=time", "data.repeats=1"

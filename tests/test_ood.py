@@ -1,5 +1,6 @@
 """The training methods against their definitions."""
 
+import copy
 from itertools import product
 from types import SimpleNamespace
 
@@ -88,6 +89,9 @@ class Logistic(torch.nn.Module):
     def with_scaled_logits(self, output, scales):
         return SimpleNamespace(logits=output.logits * scales[:, None], labels=output.labels)
 
+    def for_images(self, output, chosen):
+        return SimpleNamespace(logits=output.logits[chosen], labels=output.labels[chosen])
+
     def losses(self, output):
         return {"entropy": F.binary_cross_entropy_with_logits(output.logits, output.labels)}
 
@@ -111,7 +115,7 @@ def test_a_penalty_is_near_zero_without_a_shift_and_not_with_one(name):
 
 @pytest.mark.parametrize(("step", "weight"), [(499, 1), (500, 10)])
 def test_vrex_is_mean_risk_plus_weighted_variance(step, weight):
-    model, batch = small_model("head=dense").eval(), two_domains()
+    model, batch = small_model("head=dense").eval(), two_domains()  # so that an image's outputs are its own
     parts = [(batch.images[own], batch.targets.of_images(own)) for own in (batch.domains == 0, batch.domains == 1)]
     assert parts[0][1].batch_idx.tolist() == [0] * 4 + [1] * 5
     risks, method = (
@@ -123,6 +127,26 @@ def test_vrex_is_mean_risk_plus_weighted_variance(step, weight):
     torch.testing.assert_close(*totals)
     torch.testing.assert_close(*(torch.autograd.grad(total, model.head.tower(0).predictor.bias) for total in totals))
     assert method.restarts_optimizer(step) == (step == 500)
+
+
+@pytest.mark.parametrize("choice", [*MODELS, ("detector=fcos", "head=dense"), ("assigner=tal",)], ids=" ".join)
+def test_the_losses_of_some_images_reach_only_their_outputs(choice):
+    model, batch = small_model(*choice), two_domains()
+    output = model.forward_train(batch.images, batch.targets)
+    torch.testing.assert_close(model.losses(model.for_images(output, batch.domains >= 0)), model.losses(output))
+    total = sum(model.losses(model.for_images(output, batch.domains == 1)).values())
+    first, *stages = torch.autograd.grad(total, [output.head.outputs[0], *(stage.logits for stage in output.stages)])
+    assert first.flatten(1).any(1).tolist() == (batch.domains == 1).tolist()
+    for gradient, stage in zip(stages, output.stages, strict=True):
+        assert gradient.any(1).tolist() == (batch.domains[stage.regions.batch_idx] == 1).tolist()
+
+
+def test_vrex_shows_batch_norms_what_erm_does():
+    model, batch = small_model("head=dense"), two_domains()
+    twin = copy.deepcopy(model)
+    VREx(model, 2, weight=1)(model, batch, 0), METHODS["erm"](twin, 2)(twin, batch, 0)
+    assert any("running_mean" in name for name in model.state_dict())
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
 
 
 def test_rsc_mutes_the_strongest_third_of_features_in_the_hardest_third_of_samples():

@@ -1,4 +1,4 @@
-"""Two ranks: what they hold at the end of a search, and how they stop."""
+"""Two ranks: their losses, what they hold at the end of a search, and how they stop."""
 
 import json
 import os
@@ -9,9 +9,11 @@ import time
 
 import pytest
 import torch
+import torch.distributed as dist
 
+from benchmarks.training import training_losses
 from drone_ood.reporting.plots import read_history
-from tests.support import QUICK
+from tests.support import QUICK, random_batch, small_model
 
 PROGRAM = """
 import os, sys, torch
@@ -25,6 +27,26 @@ SearchTask.on_train_end = keep
 if __name__ == "__main__":
     main("train")
 """
+
+
+def compare_with_the_whole_batch(rank, store):
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    torch.manual_seed(0)
+    batch, own = random_batch((1, 9), (96, 96)), torch.arange(2) == rank
+    for detector in ("gfl", "fcos"):
+        model, totals = small_model(f"detector={detector}", "head=dense").eval(), {}
+        torch.nn.init.zeros_(model.head.tower(0).predictor.bias)  # or GFL's box weights would sum to under their floor
+        for model.shares_normalisers in (True, False):
+            losses = training_losses(model, batch.images[own], batch.targets.of_images(own))
+            dist.all_reduce(totals.setdefault(model.shares_normalisers, torch.stack([*losses.values()]).detach() / 2))
+        whole = torch.stack([*training_losses(model, batch.images, batch.targets).values()])
+        torch.testing.assert_close(totals[True], whole, atol=0, rtol=1e-4)
+        assert not torch.allclose(totals[False], whole, 1e-3)
+    dist.destroy_process_group()
+
+
+def test_the_mean_loss_of_unequal_ranks_is_that_of_their_whole_batch(tmp_path):
+    torch.multiprocessing.spawn(compare_with_the_whole_batch, (tmp_path / "store",), 2)
 
 
 @pytest.mark.acceptance

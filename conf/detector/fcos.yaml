@@ -6,6 +6,7 @@ defaults:
 detector:
   name: fcos
   nms_iou: 0.6
+  min_score: 0.02 # its paper has 0.05 for the class alone, before the centreness lowers it
 width: 256
 head:
   depth: 4

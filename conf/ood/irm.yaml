@@ -1,3 +1,3 @@
 name: irm
-weight: 100.0
+weight: 1.0
 warmup_steps: 500 # during which the weight is 1

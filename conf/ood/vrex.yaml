@@ -1,3 +1,3 @@
 name: vrex
-weight: 10.0
+weight: 1.0
 warmup_steps: 500 # during which the weight is 1

@@ -5,7 +5,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import TypeVar
 
 from lightning import Callback, seed_everything
@@ -30,9 +29,10 @@ from drone_ood.inference.runtimes.pytorch import TorchPredictor
 from drone_ood.metrics.base import Scores
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
+from drone_ood.nas.genotype import genotype_file
 from drone_ood.nas.networks import SuperNet
 from drone_ood.nas.strategy import STRATEGIES
-from drone_ood.ood.novel_domain import NovelDomain
+from drone_ood.ood import ERM, METHODS
 from drone_ood.profiling.profile import quick_cost
 from drone_ood.reporting import plots
 from drone_ood.reporting.cells import draw_cells
@@ -62,7 +62,7 @@ def read_data(config: C, split: StoredSplit | None = None) -> tuple[C, Detection
         log.info("Training on generated demo scenes. For real data, pass data=visdrone, or data=yolo data.root=DIR.")
     splits = Splits(config.data, config.shift, stored=split)
     config = chosen_for(config, splits, splits.for_training[0])
-    return config, DetectionData(splits, config.seed, balance_domains=config.ood.name != "erm")
+    return config, DetectionData(splits, config.seed, balance_domains=METHODS[config.ood.name].compares_domains)
 
 
 def build_task(config: TrainConfig, model: Detector, data: DetectionData) -> DetectionTask:
@@ -117,8 +117,8 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
         raise InputError(f"resume= cannot change a run's classes, optimizer or ood method. Use init={folder.dir}.")
     model = resumed.build(config) if resumed else initial_model(config, start, data.source.class_names)
     task, entries = build_task(config, model, data), resumed.entries if resumed else {}
-    if not resumed and isinstance(task.method, NovelDomain) and not task.method.learns:
-        _take_generator(task.method, config)
+    if not resumed and (task.method.needs_search or (start and start.path == folder.search.last)):
+        _carry_on_from_search(task.method, config)
     data.position, step = entries.get(POSITION, (0, 0)), entries.get("global_step", -1)
     checkpoint = RunCheckpoint(folder.last, folder.best, folder.metrics, config.checkpoint_minutes, data.position)
     if resumed and folder.best.exists():
@@ -169,10 +169,9 @@ def fit(config: TrainConfig, saved: TrainConfig, start: Artifact | None, callbac
     return checkpoint.best.values.get(task.evaluator.monitor)
 
 
-def _take_generator(method: NovelDomain, config: TrainConfig) -> None:
-    """From the search that found the genotype."""
-    place = Path(config.genotype or config.run_dir)
-    search = RunFolder(place if place.is_dir() else place.parent)
+def _carry_on_from_search(method: ERM, config: TrainConfig) -> None:
+    """Take the method's own weights from the search that found the genotype."""
+    search = RunFolder(genotype_file(config.genotype or config.run_dir).parent)
     stored = search.read_model(search.last).entries["state_dict"] if config.genotype and search.last.is_file() else {}
     try:
         method.load_state_dict(

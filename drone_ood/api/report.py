@@ -63,11 +63,7 @@ def _matching(pattern: str, names: list[str]) -> list[str]:
 
 
 def _readable(row: Row, columns: dict[str, int]) -> list[str]:
-    cells = [
-        " ± ".join(f"{value:.{decimals}f}" for value in row.statistic(name) or () if value is not None)
-        for name, decimals in columns.items()
-    ]
-    return [*row.settings.values(), *cells, row.outcome]
+    return [*row.settings.values(), *(row.text(*column) for column in columns.items()), row.outcome]
 
 
 def _numeric(row: Row, columns: list[str]) -> list[str]:

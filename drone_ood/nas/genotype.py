@@ -127,7 +127,12 @@ class Towers(Struct, forbid_unknown_fields=True):
         return {"box": self.box_tower, "class": self.class_tower}
 
 
+def genotype_file(path: str | Path) -> Path:
+    """A run folder stands for the file in it."""
+    return Path(path, "genotype.json") if Path(path).is_dir() else Path(path)
+
+
 def read_genotype(path: str | Path) -> Genotype | Towers:
-    """Read and check a file. A run folder stands for the one in it."""
-    file = Path(path, "genotype.json") if Path(path).is_dir() else Path(path)
+    """Read and check a `genotype_file`."""
+    file = genotype_file(path)
     return read_json(file, Towers) if "box_tower" in read_json(file, dict) else read_json(file, Genotype)

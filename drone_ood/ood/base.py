@@ -13,15 +13,14 @@ class Step(NamedTuple):
 
     losses: dict[str, Tensor]
     """Weighted terms, whose sum is the loss."""
-    outputs: list[TrainOutput]
-    """The training forwards that it ran: one, or one for each domain."""
+    output: TrainOutput
     logged: dict[str, Tensor] = {}  # noqa: RUF012
     """Values to log that are not part of the loss."""
 
     @staticmethod
     def of(model: Detector, output: TrainOutput, **penalties: Tensor) -> "Step":
         """The detector's losses and the head's, and then any `penalties`."""
-        return Step(model.losses(output) | output.head.losses | penalties, [output])
+        return Step(model.losses(output) | output.head.losses | penalties, output)
 
 
 class ERM(nn.Module):
@@ -34,6 +33,8 @@ class ERM(nn.Module):
     """Whether it needs at least two domains in the training data."""
     splits_batches = False
     """Whether the number of its losses in a step can differ between ranks."""
+    needs_search = False
+    """Whether its own weights must come from the search that found the genotype."""
     own_rate: float | None = None
     """The rate of an Adam of its own. Otherwise its weights learn with the detector's."""
 

@@ -17,7 +17,7 @@ from drone_ood.settings import Natural, NonNegative, Ratio
 from drone_ood.structures import Batch
 
 _MEMORY = 50
-"""The steps over which a running mean forgets."""
+"""The batches over which a running mean forgets."""
 
 
 class _Penalised(ERM):
@@ -75,22 +75,19 @@ class IRM(_Penalised):
 
 
 class VREx(_Penalised):
-    """Variance risk extrapolation: Krueger et al., ICML 2021. A domain's risk is the whole loss of its images alone."""
+    """Variance risk extrapolation: Krueger et al., ICML 2021. A domain's risk is the detector's loss on its images."""
 
     splits_batches = True
 
     def forward(self, model: Detector, batch: Batch, step: int) -> Step:
         assert batch.domains is not None
-        present = batch.domains.unique()
-        members = [batch.domains == domain for domain in present]
-        outputs = [model.forward_train(batch.images[own], batch.targets.of_images(own)) for own in members]
-        parts = [Step.of(model, output).losses for output in outputs]
+        # One forward, as a batch norm that saw a single domain would take the shift out of it.
+        output, present = model.forward_train(batch.images, batch.targets), batch.domains.unique()
+        parts = [model.losses(model.for_images(output, batch.domains == domain)) for domain in present]
         table = torch.stack([torch.stack(list(part.values())) for part in parts])
         risks = self.smoothed(table.sum(1).float(), present)
-        variance = (risks - risks.mean()).square().sum() / max(len(risks), 1)
-        return Step(
-            dict(zip(parts[0], table.mean(0), strict=True)) | {"vrex": self.weight_at(step) * variance}, outputs
-        )
+        penalty = self.weight_at(step) * (risks - risks.mean()).square().sum() / max(len(risks), 1)
+        return Step(dict(zip(parts[0], table.mean(0), strict=True)) | output.head.losses | {"vrex": penalty}, output)
 
 
 def challenged_logits(classifier: ClassifierOutput, feature_ratio: float, sample_ratio: float) -> Tensor:

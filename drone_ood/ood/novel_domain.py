@@ -107,7 +107,7 @@ class NovelDomain(ERM):
         learns: bool = True,
     ) -> None:
         super().__init__(model, num_domains)
-        self.learns, self.own_rate = learns, lr if learns else None
+        self.learns, self.needs_search, self.own_rate = learns, not learns, lr if learns else None
         self.generator = Generator(num_domains + 1, width)
         self.domain_judge, self.class_judge = _Judge(num_domains), _Judge(model.num_classes)
         self.requires_grad_(learns)

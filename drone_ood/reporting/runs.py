@@ -48,6 +48,10 @@ class Row:
             return None
         return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
 
+    def text(self, name: str, decimals: int) -> str:
+        """The `statistic`, for a table."""
+        return " ± ".join(f"{value:.{decimals}f}" for value in self.statistic(name) or () if value is not None)
+
     @property
     def outcome(self) -> str:
         """How many jobs finished, and what became of the others."""

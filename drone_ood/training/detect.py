@@ -116,30 +116,24 @@ class DetectionTask(LightningModule):
         if self.method.restarts_optimizer(self.global_step):
             self.trainer.optimizers[0].state.clear()
         result: Step = self.method(self.model, batch, self.global_step)
-        losses, outputs = result.losses, result.outputs
+        losses, output = result.losses, result.output
         if self.extra_loss:
-            extras = [self.extra_loss(output) for output in outputs]
-            losses = losses | {name: torch.stack([own[name] for own in extras]).mean() for name in extras[0]}
-        if len(outputs) == 1 or batch.domains is None:
-            self._probe = batch.images, positive_positions(outputs[0])
-        else:  # there is an output for each domain
-            self._probe = batch.images[batch.domains == batch.domains.min()], positive_positions(outputs[0])
-        self._checked = outputs[0] if self.global_step % _MASK_CHECK_STEPS == _MASK_CHECK_STEPS - 1 else None
+            losses = losses | self.extra_loss(output)
+        self._probe = batch.images, positive_positions(output)
+        self._checked = output if self.global_step % _MASK_CHECK_STEPS == _MASK_CHECK_STEPS - 1 else None
         total = torch.stack(list(losses.values())).sum()
         values = {"loss/total": total} | {f"loss/{name}": term for name, term in losses.items()}
-        self.steps.add(values | self._active_ratios(outputs) | result.logged, batch.ids)
+        self.steps.add(values | self._active_ratios(output) | result.logged, batch.ids)
         return total
 
-    def _active_ratios(self, outputs: list[TrainOutput]) -> dict[str, Tensor]:
+    def _active_ratios(self, output: TrainOutput) -> dict[str, Tensor]:
         """The ratio of each level that each branch computed, and their target."""
-        tables = [
-            torch.cat([output.priors.layout.level_means(output.head.masks), output.head.target[None]])
-            for output in outputs
-            if output.head.masks is not None and output.head.target is not None
-        ]
+        if output.head.masks is None or output.head.target is None:
+            return {}
+        table = torch.cat([output.priors.layout.level_means(output.head.masks), output.head.target[None]])
         branches = [*(branch.name for branch in self.model.head.branches), "target"]
         names = [f"mask_P{round(math.log2(stride))}/{branch}" for branch in branches for stride in self.model.strides]
-        return dict(zip(names, torch.stack(tables).mean(0).flatten(), strict=True)) if tables else {}
+        return dict(zip(names, table.flatten(), strict=True))
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         scaler = getattr(self.trainer.precision_plugin, "scaler", None)

@@ -33,7 +33,7 @@ class TracedDetector(nn.Module):
             rows = self.model.decode(output, levels, sizes)
             cutoffs = rows[:, -1, 4]
         else:
-            logits = computed_only(output.outputs[0], output.masks).flatten(1)
+            logits = computed_only(self.model.score_logits(output), output.masks).flatten(1)
             passes = logits[:, 1:].float().sigmoid() > min_score
             # The first pair is always listed, as runtimes differ on empty tensors. NMS drops it by its score.
             found = (passes[0] if len(passes) == 1 else passes.any(0)).nonzero()[:, 0] + 1

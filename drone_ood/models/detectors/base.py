@@ -16,7 +16,7 @@ from drone_ood.models.detectors.nms import suppress
 from drone_ood.models.heads.base import Branch, Head, HeadOutput
 from drone_ood.settings import Cap, Ratio
 from drone_ood.sparse.layout import Layout
-from drone_ood.structures import SIZE_MULTIPLE, Targets
+from drone_ood.structures import MAX_DETECTIONS, SIZE_MULTIPLE, Targets
 
 PRIOR_BIAS = -math.log(99)
 """The logit of a score of 0.01, at which class predictors start."""
@@ -109,7 +109,7 @@ class Detector(nn.Module):
         self.backbone, self.neck, self.head, self.assigner = backbone, neck, head, assigner
         self.strides, self.num_classes = tuple(strides), num_classes
         self.min_score, self.nms_iou = min_score, nms_iou
-        self.candidates, self.max_detections = candidates or 3000, max_detections or 500
+        self.candidates, self.max_detections = candidates or 3000, max_detections or MAX_DETECTIONS
         self.caps = {"candidates": candidates is not None, "max_detections": max_detections is not None}
         """Which of the two a user has set. A predictor raises the others when an image needs it."""
         self.anchors = Anchors([8.0], aspects=[1.0])
@@ -123,6 +123,16 @@ class Detector(nn.Module):
     def losses(self, output: TrainOutput) -> dict[str, Tensor]:
         """The detector's weighted loss terms. The head's own are in `output.head.losses`."""
         raise NotImplementedError
+
+    def for_images(self, output: TrainOutput, chosen: Tensor) -> TrainOutput:
+        """What `losses` needs of `output` to give the losses of the images where the `[batch]` mask is true."""
+        masks = None if output.head.masks is None else output.head.masks[:, chosen]
+        return output._replace(
+            head=HeadOutput([x[chosen] for x in output.head.outputs], masks, {}),
+            matched_gt_idx=output.matched_gt_idx[chosen],
+            ignored=output.ignored[chosen],
+            quality=None if output.quality is None else output.quality[chosen],
+        )
 
     def normaliser(self, count: Tensor) -> Tensor:
         """What a summed loss is divided by. Under `shares_normalisers`, it is the mean over the ranks."""

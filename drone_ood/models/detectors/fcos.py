@@ -3,7 +3,6 @@
 The box branch also predicts how central a position is in its box, and that lowers the scores of boxes from the edges.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
 
+from drone_ood.boxes import around
 from drone_ood.models.assigners.base import UNDECIDED
 from drone_ood.models.detectors.base import PRIOR_BIAS, TrainOutput
 from drone_ood.models.detectors.one_stage import OneStage
@@ -35,8 +35,7 @@ class FCOS(OneStage):
     def boxes(self, raw: Tensor, priors: Tensor, layout: Layout) -> Tensor:
         cells = layout.cells[priors]
         reach = (raw[..., :4] * self.level_scales[cells[..., 2:]]).relu()
-        boxes = torch.cat([cells[..., :2] - reach[..., :2], cells[..., :2] + reach[..., 2:]], -1)
-        return boxes * self.stride_table[cells[..., 2:]]
+        return around(cells[..., :2], reach) * self.stride_table[cells[..., 2:]]
 
     def losses(self, output: TrainOutput) -> dict[str, Tensor]:
         matched, layout = output.matched_gt_idx, output.priors.layout
@@ -55,11 +54,5 @@ class FCOS(OneStage):
             "centreness": F.binary_cross_entropy_with_logits(raw[:, 4], centreness, reduction="sum") / num_pos,
         }
 
-    def decode_at(
-        self, best: Tensor, index: Tensor, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor
-    ) -> Tensor:
-        rows = super().decode_at(best, index, output, levels, sizes)
-        centreness = output.outputs[1][..., 4].gather(1, index // self.num_classes).float().sigmoid()
-        scores, order = (rows[..., 4] * centreness).sort(descending=True)
-        rows = rows.gather(1, order[..., None].expand(-1, -1, 6))
-        return torch.cat([rows[..., :4], scores[..., None], rows[..., 5:]], -1)
+    def score_logits(self, output: HeadOutput) -> Tensor:
+        return (output.outputs[0].float().sigmoid() * output.outputs[1][..., 4:].float().sigmoid()).logit(1e-7)

@@ -65,8 +65,12 @@ class OneStage(Detector):
         factors = scales[:, None] if output.head.masks is None else scales[:, None].where(output.head.masks[0], 1)
         return output._replace(head=output.head._replace(outputs=[first * factors[..., None], *others]))
 
+    def score_logits(self, output: HeadOutput) -> Tensor:
+        """`[batch, positions, outputs]`: the logit of each prior's score for each class."""
+        return output.outputs[0]
+
     def decode(self, output: HeadOutput, levels: Sequence[Tensor], sizes: Tensor) -> Tensor:
-        logits = computed_only(output.outputs[0], output.masks).flatten(1)
+        logits = computed_only(self.score_logits(output), output.masks).flatten(1)
         best, index = logits.topk(torch.sym_min(self.candidates, logits.shape[1]))
         return self.decode_at(best, index, output, levels, sizes)
 

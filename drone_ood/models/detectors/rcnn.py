@@ -158,6 +158,13 @@ class FasterRCNN(Detector):
             terms[f"{name}_class"], terms[f"{name}_box"] = stage.config.loss_weight * both
         return terms
 
+    def for_images(self, output: TrainOutput, chosen: Tensor) -> TrainOutput:
+        stages = []
+        for regions, *results in output.stages:
+            own = chosen[regions.batch_idx]
+            stages.append(StageOutput(regions._make(x[own] for x in regions), *(x[own] for x in results)))
+        return super().for_images(output, chosen)._replace(stages=stages)
+
     def classifiers(self, output: TrainOutput) -> list[ClassifierOutput]:
         found = []
         for stage, (regions, features, logits, _) in zip(self._stages, output.stages, strict=True):
