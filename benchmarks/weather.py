@@ -74,9 +74,11 @@ def table(folder: Path) -> str:
     for job in RunFolder(folder).jobs():
         if (status := job.read_status())["state"] == "finished":
             found = job.read_results()
-            means = {side: fmean(found[f"{side}/coco_class_AP/{name}"] for name in _CLASSES) for side in ("iid", "ood")}
+            means = {
+                f"{side} AP": fmean(found[f"{side}/coco_class_AP/{x}"] for x in _CLASSES) for side in ("iid", "ood")
+            }
             jobs.append(Job.of(status, found | means))
-    rows, columns = group_rows(jobs), ["iid", "ood", "million_parameters"]
+    rows, columns = group_rows(jobs), ["iid AP", "ood AP", "million_parameters"]
     cells = [[*row.settings.values(), *(row.text(name, 1) for name in columns), row.outcome] for row in rows]
     return markdown([[*rows[0].settings, *columns, "runs"], *cells])
 
