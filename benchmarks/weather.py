@@ -77,6 +77,7 @@ def table(folder: Path) -> str:
             means = {
                 f"{side} AP": fmean(found[f"{side}/coco_class_AP/{x}"] for x in _CLASSES) for side in ("iid", "ood")
             }
+            status["settings"]["backbone"].pop("cells", None)  # the genotype's file name stands for them
             jobs.append(Job.of(status, found | means))
     rows, columns = group_rows(jobs), ["iid AP", "ood AP", "million_parameters"]
     cells = [[*row.settings.values(), *(row.text(name, 1) for name in columns), row.outcome] for row in rows]
