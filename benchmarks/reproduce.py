@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from drone_ood.api.run_folder import RunFolder
+from benchmarks.sweeps import trained
 from drone_ood.reporting.formats import markdown
 
 
@@ -94,13 +94,12 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _train(row: Row, root: str | None, folder: Path, extra: list[str]) -> dict[str, float]:
-    """The row's results, or none if it failed. It is a sweep of one job, because a sweep resumes by itself."""
-    place = [f"run_dir={folder}", *([f"data.root='{Path(root).expanduser()}'"] if root else [])]
-    command = [sys.executable, "-m", "drone_ood", "train", "-m", f"data={row.data}", *row.settings.split(), *place]
-    if subprocess.run([*command, *extra], check=False).returncode:
+    """The row's results, or none if it failed."""
+    place = [f"data.root='{Path(root).expanduser()}'"] if root else []
+    try:
+        return trained(folder, [f"data={row.data}", *row.settings.split(), *place, *extra]).read_results()
+    except subprocess.CalledProcessError:
         return {}
-    finished = (job for job in RunFolder(folder).jobs("*") if job.read_status()["state"] == "finished")
-    return max(finished, key=lambda job: job.status.stat().st_mtime).read_results()
 
 
 if __name__ == "__main__":

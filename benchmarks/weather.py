@@ -7,9 +7,6 @@ scored under `iid/`. The last checkpoint is kept, so no score chooses anything. 
 import argparse
 import csv
 import random
-import subprocess
-import sys
-from collections.abc import Iterable
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
@@ -17,6 +14,7 @@ from statistics import fmean
 import msgspec
 from msgspec.structs import replace
 
+from benchmarks.sweeps import sweep, trained
 from drone_ood.api.run_folder import RunFolder
 from drone_ood.nas.genotype import KINDS, Edge, Genotype, read_genotype
 from drone_ood.reporting.formats import markdown
@@ -26,7 +24,7 @@ WEATHERS = "fog", "rain", "sand", "snow"
 HELD_OUT_EVERY = 5
 RANDOM_NETWORKS = 3
 
-_SCALE = "data.image_size=576 data.crop=320 data.augment=zoom data.batch_size=9 trainer.max_epochs=100"
+_SCALE = "data.image_size=576 data.crop=320 data.augment=zoom data.batch_size=9 trainer.max_epochs=100 logger=csv"
 _METHODS = f"{_SCALE} init=imagenet trainer.max_steps=800"
 _NETWORKS = (
     f"{_SCALE} size=small detector=gfl assigner=tal neck.strides=[8,16,32] head.depth=1 optimizer=adamw "
@@ -62,12 +60,6 @@ def random_genotype(like: Genotype, seed: int) -> Genotype:
     return replace(like, **{kind: [node(at) for at in range(like.space.nodes)] for kind in KINDS})
 
 
-def sweep(folder: Path, settings: Iterable[str]) -> None:
-    """A sweep skips its finished jobs and resumes the others."""
-    command = [sys.executable, "-m", "drone_ood", "train", "-m", "logger=csv", f"run_dir='{folder}'", *settings]
-    subprocess.run(command, check=True)
-
-
 def table(folder: Path) -> str:
     """A row for each setting, with the mean and deviation over seeds of the common classes' mean AP."""
     jobs = []
@@ -94,10 +86,7 @@ def methods(folder: Path, data: list[str], extra: list[str]) -> None:
 def networks(folder: Path, data: list[str], extra: list[str]) -> None:
     """The searched network and random ones, each trained from scratch for as long."""
     search, shared = folder.with_name(f"{folder.name}_search"), [*data, *_NETWORKS.split()]
-    sweep(search, [*shared, "task=search", "trainer.max_epochs=20", *extra])
-    if len(jobs := list(RunFolder(search).jobs("*"))) > 1:
-        sys.exit(f"{search} holds searches with other settings. Choose another --folder.")
-    found = read_genotype(jobs[0].dir)
+    found = read_genotype(trained(search, [*shared, "task=search", "trainer.max_epochs=20", *extra]).dir)
     assert isinstance(found, Genotype)
     genotypes = {"searched": found} | {f"random{at}": random_genotype(found, at) for at in range(RANDOM_NETWORKS)}
     for name, genotype in genotypes.items():

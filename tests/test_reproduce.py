@@ -28,5 +28,6 @@ def test_it_tabulates_and_a_second_call_trains_nothing(tmp_path):
     assert "| needs --uavdt | 17.1 |" in table and "width=32" in table
 
     written = checkpoint.stat().st_mtime_ns
+    assert reproduce.main([*quick, "head.depth=1", *arguments[len(quick) :]]) == 0  # its row must not stand in
     assert reproduce.main(arguments) == 0
     assert (folder / "table.md").read_text() == table and checkpoint.stat().st_mtime_ns == written
