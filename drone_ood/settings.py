@@ -9,7 +9,10 @@ from msgspec import Meta, Struct
 
 T = TypeVar("T")
 
-THRESHOLDS = "head.threshold detector.min_score detector.nms_iou detector.candidates detector.max_detections"
+WEIGHTLESS = (
+    "backbone.auto_contrast head.threshold detector.min_score detector.nms_iou detector.candidates "
+    "detector.max_detections"
+)
 """The settings of a network that change no weight."""
 
 CAMERA = re.compile(r"(?:/dev/video)?([0-9]{1,2})")

@@ -17,6 +17,9 @@ ANY_CLASS = -1
 NO_CLASS = -2
 """Label of an ignored object that belongs to none of the dataset's classes."""
 
+PADDING = (124, 116, 104)
+"""ImageNet's mean colour, which is zero after normalisation."""
+
 SHOWN_SCORE = 0.3
 """The score from which detections are given to a user, for a class that has no threshold of its own."""
 

@@ -1,7 +1,9 @@
 # @package _global_
-# The fast recipe under a mask that is slower to shut on faint objects.
+# The fast recipe, run on a stretched image and under a mask that is slower to shut. It trains the same weights.
 defaults:
   - override /recipe: fast
 
+backbone:
+  auto_contrast: true
 head:
   threshold: 0.15

@@ -16,7 +16,7 @@ from drone_ood.config.schema import IMAGENET, MODEL_KEYS, PATH_KEYS, SHIPPED, Co
 from drone_ood.config.validation import UnknownKey, all_keys, nearest_key, validate
 from drone_ood.errors import InputError
 from drone_ood.nas.genotype import read_genotype
-from drone_ood.settings import ADDRESS, CAMERA, THRESHOLDS, flatten, plain, unflatten
+from drone_ood.settings import ADDRESS, CAMERA, WEIGHTLESS, flatten, plain, unflatten
 
 log = logging.getLogger(__name__)
 
@@ -209,20 +209,20 @@ class Request:
                 keys = {key for key in keys if key.partition(".")[0] not in MODEL_KEYS}
             keys -= {"width"} if group == "detector" else set()
             if group in PRESETS and not issubclass(self.command.schema, TrainConfig):
-                keys = self._thresholds(
+                keys = self._weightless(
                     group, {key for key in keys & kept.keys() & wanted.keys() if wanted[key] != kept[key]}
                 )
             replaced |= keys
         return replaced
 
-    def _thresholds(self, group: str, changed: set[str]) -> set[str]:
-        """A trained model can take only a preset's thresholds."""
-        thresholds = {key for key in changed if matches(key, THRESHOLDS)}
-        if structural := sorted(filter(self.command.takes, changed - thresholds)):
+    def _weightless(self, group: str, changed: set[str]) -> set[str]:
+        """A trained model can take only those of a preset's settings that change no weight."""
+        taken = {key for key in changed if matches(key, WEIGHTLESS)}
+        if structural := sorted(filter(self.command.takes, changed - taken)):
             raise InputError(f"{group}={self.choices[group]} describes a different network: see {structural[0]}.")
-        if changed and not thresholds and group not in self.ignored:
+        if changed and not taken and group not in self.ignored:
             self._no_effect(group, f"on {self.name}, as it changes only training")
-        return thresholds
+        return taken
 
     def _derive(self, flat: dict[str, Any], kept: Mapping[str, Any]) -> dict[str, Any]:
         """Settings that follow from others."""

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import albumentations as A
 import numpy as np
 
-from drone_ood.data.images import PADDING, Resize
+from drone_ood.data.images import Resize
 from drone_ood.data.samples import Sample
 from drone_ood.errors import choose
+from drone_ood.structures import PADDING
 
 _MIN_VISIBLE = 0.25
 """An object with less of itself left in the picture becomes background."""

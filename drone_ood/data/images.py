@@ -31,9 +31,6 @@ IMAGE_SUFFIXES = (
     ".ppm",
 )
 
-PADDING = (124, 116, 104)
-"""ImageNet's mean colour, which is zero after normalisation."""
-
 LARGEST_SIDE = 8192
 """The longest side that a network input may have."""
 

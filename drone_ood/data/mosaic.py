@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from drone_ood.data.images import PADDING, chosen_bands, contrast_range, to_rgb
+from drone_ood.data.images import chosen_bands, contrast_range, to_rgb
 from drone_ood.errors import InputError
 from drone_ood.imports import require
 from drone_ood.settings import Decoding
+from drone_ood.structures import PADDING
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, get_worker_info
 
-from drone_ood.data.images import PADDING, Resize, padded, read_pixels
-from drone_ood.structures import ANY_CLASS, Batch, Record, Targets
+from drone_ood.data.images import Resize, padded, read_pixels
+from drone_ood.structures import ANY_CLASS, PADDING, Batch, Record, Targets
 
 
 class Sample(NamedTuple):

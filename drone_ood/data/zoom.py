@@ -3,9 +3,9 @@
 import numpy as np
 
 from drone_ood.data.augment import Augment
-from drone_ood.data.images import PADDING, Resize, resized
+from drone_ood.data.images import Resize, resized
 from drone_ood.data.samples import Sample
-from drone_ood.structures import ANY_CLASS
+from drone_ood.structures import ANY_CLASS, PADDING
 
 _ZOOM = 0.73, 1.65
 """The range of scales, against the one that prediction uses."""

@@ -24,7 +24,7 @@ from drone_ood.files import opened_zip, replacing
 from drone_ood.imports import require
 from drone_ood.models.build import build_model
 from drone_ood.models.detectors.base import Detector
-from drone_ood.settings import THRESHOLDS, ModelConfig, Ratio, flatten, plain
+from drone_ood.settings import WEIGHTLESS, ModelConfig, Ratio, flatten, plain
 
 FORMAT = 2
 ENTRY = "drone_ood"
@@ -126,7 +126,7 @@ class Artifact:
             asked, stored = flatten(plain(config)), flatten(self.metadata.settings)
             changed = (key for key in asked if asked[key] != stored.get(key, asked[key]))
             parts = [key for key in changed if key.startswith(ModelConfig.__struct_fields__)]
-            parts = [key for key in parts if key not in THRESHOLDS.split()]
+            parts = [key for key in parts if key not in WEIGHTLESS.split()]
             cause = f"a different network from the one that these settings describe (see {', '.join(parts)})"
             raise InputError(f"{self.path} holds {cause if parts else 'damaged weights'}.") from error
         return model.eval()

@@ -4,8 +4,8 @@ They hold in half precision: sizes are worked out in integers, NMS is told each 
 its boxes are shrunk so that no area overflows.
 """
 
-from drone_ood.data.images import PADDING, Resize
-from drone_ood.structures import SIZE_MULTIPLE
+from drone_ood.data.images import Resize
+from drone_ood.structures import PADDING, SIZE_MULTIPLE
 
 _BEFORE = """
 before (uint8[{shape}, 3] image)

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from drone_ood.boxes import nms
-from drone_ood.data.images import PADDING, Resize, padded
+from drone_ood.data.images import Resize, padded
 from drone_ood.errors import InputError
 from drone_ood.inference.artifact import Artifact, Metadata
 from drone_ood.inference.predictor import Prediction, Predictor
 from drone_ood.settings import DataConfig, ModelConfig, TrainerConfig, flatten, plain
-from drone_ood.structures import MAX_DETECTIONS, TAIL_SCORE, Batch, Detections
+from drone_ood.structures import MAX_DETECTIONS, PADDING, TAIL_SCORE, Batch, Detections
 
 log = logging.getLogger(__name__)
 

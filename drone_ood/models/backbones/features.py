@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from drone_ood.errors import InputError
 from drone_ood.imports import import_timm
+from drone_ood.models.backbones.contrast import AutoContrast
 from drone_ood.settings import Natural
 
 BACKBONES: dict[str, Callable[..., nn.Module]] = {}
@@ -25,6 +26,7 @@ class Backbone(nn.Module):
     With `pretrained` weights, batch-norm statistics stay fixed if `freeze_norm`, and nothing is trained up to and
     including the stage of stride `freeze_stride`. `download=False` builds it for weights stored elsewhere.
     `expansion=False` leaves out the wide 1x1 convolution that ends a MobileNet for the sake of its classifier.
+    `auto_contrast` applies outside training alone, since a crop's statistics are not its photo's.
     `options` are for an entry of `BACKBONES`.
     """
 
@@ -43,6 +45,7 @@ class Backbone(nn.Module):
         freeze_stride: Natural = 4,
         freeze_norm: bool = True,
         expansion: bool = True,
+        auto_contrast: bool = False,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -58,6 +61,7 @@ class Backbone(nn.Module):
                 and (conv.kernel_size, conv.stride) != ((3, 3), (1, 1))
             ):
                 conv.__class__ = DepthwiseConv
+        self.contrast = AutoContrast() if auto_contrast else None
         self.channels_last = getattr(self.body, "output_fmt", "NCHW") == "NHWC"
         defaults = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}  # ImageNet's
         for statistic, default in defaults.items():
@@ -109,8 +113,9 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         # Whole lines at a time, since no runtime vectorises over a pixel's three values.
-        lines = images.permute(0, 2, 3, 1).flatten(2) - self.mean.flatten().repeat(images.shape[3])
-        centred = lines.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
+        pixels = images.permute(0, 2, 3, 1)
+        lines = self.contrast(pixels) if self.contrast and not self.training else pixels.flatten(2)
+        centred = (lines - self.mean.flatten().repeat(images.shape[3])).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
         maps = self.body(centred if self.is_std_folded else centred.div_(self.std))
         return self._channels_first([maps[index] for index in self.picks])
 
