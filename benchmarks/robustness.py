@@ -26,7 +26,7 @@ DARK_UNDER, DAY_FROM = 45, 75
 """Bounds on an image's median luminance."""
 CORRUPTED_EVERY = 16
 
-_TRAINING = "recipe=fast data=visdrone init=imagenet trainer.max_steps=1000 trainer.limit_val_batches=0 logger=csv"
+_TRAINING = "recipe=fast data=visdrone init=imagenet trainer.max_steps=3000 trainer.limit_val_batches=0 logger=csv"
 
 
 def _link(index: Index, split: Path) -> None:
