@@ -14,7 +14,7 @@ from typing import Any
 import cv2
 
 from drone_ood.data.frames import Frame, failed
-from drone_ood.data.video import Timing, frame_pixels, frames_of, video_stream
+from drone_ood.data.video import Timing, frame_pixels, frame_rate, frames_of, video_stream
 from drone_ood.errors import InputError, without_secrets
 from drone_ood.settings import CAMERA, Decoding
 
@@ -148,7 +148,7 @@ class LiveSource:
             is_still = has_length and kind.endswith("_pipe")
             self.is_live = not (container.duration or has_length)
             if self.is_live:
-                timing = Timing(0, Fraction(0), stream.guessed_rate or Fraction(25))
+                timing = Timing(0, Fraction(0), frame_rate(stream))
                 timed = ((timing, frame) for frame in _keeping_up(stream))
             for timing, frame in timed if self.is_live else frames_of(stream, self.name):
                 yield Frame(

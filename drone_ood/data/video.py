@@ -50,9 +50,15 @@ def video_stream(container: Any, name: str, lists: tuple[str, ...] = ()) -> Any:
     streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     if not streams or container.format.name in {*_NOT_VIDEO} - {*lists} or streams[0].codec_context is None:
         raise InputError(f"{name}: the video cannot be read: it has no pictures that can be decoded.")
-    if streams[0].width * streams[0].height > LARGEST_IMAGE:
+    if streams[0].codec_context.width * streams[0].codec_context.height > LARGEST_IMAGE:
         raise InputError(f"{name}: the video is past the limit of {LARGEST_IMAGE // 10**6} megapixels.")
     return streams[0]
+
+
+def frame_rate(stream: Any) -> Fraction:
+    """The usual frames a second. PyAV has a rational type of its own."""
+    rate = stream.guessed_rate or stream.average_rate or 25
+    return Fraction(rate.numerator, rate.denominator)
 
 
 class _Nameless:
@@ -82,8 +88,8 @@ def read_video(path: str) -> Iterator[tuple[Timing, "VideoFrame"]]:
 
 def frames_of(stream: Any, path: str) -> Iterator[tuple[Timing, "VideoFrame"]]:
     """`read_video` for a stream that is open."""
-    rate, number, seconds = stream.guessed_rate or stream.average_rate or Fraction(25), -1, Fraction(0)
-    stream.thread_type, first, reached = "AUTO", None, 0.0
+    rate, number, seconds = frame_rate(stream), -1, Fraction(0)
+    stream.codec_context.thread_type, first, reached = "AUTO", None, 0.0
 
     def frames() -> Iterator[Any]:
         nonlocal reached

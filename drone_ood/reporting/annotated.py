@@ -78,8 +78,9 @@ class _VideoWriter:
         self.container = av.open(self.writes, "w", "mp4", options=options)
         encoder = {"preset": "veryfast", "tune": "zerolatency", "crf": "22"}
         self.stream: Any = self.container.add_stream("h264", rate.limit_denominator(1001), encoder)
-        self.stream.width, self.stream.height = (side + side % 2 for side in size)  # as the usual pixel format needs
-        self.stream.pix_fmt, self.stream.codec_context.time_base, self.duration = "yuv420p", self.tick, 1 / rate
+        codec = self.stream.codec_context
+        codec.width, codec.height = (side + side % 2 for side in size)  # as the usual pixel format needs
+        codec.pix_fmt, codec.time_base, self.duration = "yuv420p", self.tick, 1 / rate
         self._frame: Any = av.VideoFrame.from_ndarray
         self._last = -1
 
