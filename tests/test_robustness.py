@@ -52,15 +52,9 @@ def test_the_shipped_model_sees_more_through_haze_as_drone_robust(unpack, tmp_pa
     assert robust["corruption/fog/strength3/visdrone/AP"] > 1.5 * fast["corruption/fog/strength3/visdrone/AP"]
 
 
+@pytest.mark.acceptance
 @pytest.mark.parametrize(
-    ("form", "precision"),
-    [
-        ("onnx", "fp32"),
-        *(
-            pytest.param(*pair, marks=pytest.mark.acceptance)
-            for pair in [("openvino", "fp32"), ("onnx_fixed", "fp16"), ("openvino", "int8")]
-        ),
-    ],
+    ("form", "precision"), [("onnx", "fp32"), ("openvino", "fp32"), ("onnx_fixed", "fp16"), ("openvino", "int8")]
 )
 def test_an_export_has_auto_contrast_inside(trained, tmp_path, form, precision):
     onnx, setting = pytest.importorskip("onnx"), "backbone.auto_contrast=true"

@@ -34,6 +34,8 @@ class OnnxSession:
         options.add_session_config_entry(
             "session.force_spinning_stop", "1"
         )  # between frames, the cores decode and draw
+        if artifact.metadata.shape:  # its int8 weights have all eight bits, and overflow on a CPU without VNNI
+            options.add_session_config_entry("session.x64quantprecision", "1")
         kinds = ("CPU",) if trainer.accelerator == "cpu" else ("CUDA", "CPU")
         providers = [name for name in onnxruntime.get_available_providers() if name.startswith(kinds)]
         onnxruntime.disable_telemetry_events()
