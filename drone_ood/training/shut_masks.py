@@ -54,5 +54,5 @@ def open_for_inference(
     """In a copy that is to be scored or stored, make a mask that misses most positives keep nine in ten of them."""
     if mask_policies(model):
         features = model.eval().pyramid(images)
-        is_shut = _shortfalls(model, features, positives, _SHUT_RECALL) > 0
+        is_shut = _shortfalls(model, features, positives, 0.5) > 0
         _raise_biases(model, mean_over_ranks(_shortfalls(model, features, positives, 0.9) * is_shut))
