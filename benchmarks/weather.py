@@ -7,6 +7,7 @@ scored under `iid/`. The last checkpoint is kept, so no score chooses anything. 
 import argparse
 import csv
 import random
+import sys
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
@@ -87,6 +88,8 @@ def networks(folder: Path, data: list[str], extra: list[str]) -> None:
     """The searched network and random ones, each trained from scratch for as long."""
     search, shared = folder.with_name(f"{folder.name}_search"), [*data, *_NETWORKS.split()]
     found = read_genotype(trained(search, [*shared, "task=search", "trainer.max_epochs=20", *extra]).dir)
+    if len(RunFolder(search).jobs("*")) > 1:  # the table would average their networks, which share a file name
+        sys.exit(f"{search} holds searches with other settings. Choose another --folder.")
     assert isinstance(found, Genotype)
     genotypes = {"searched": found} | {f"random{at}": random_genotype(found, at) for at in range(RANDOM_NETWORKS)}
     for name, genotype in genotypes.items():
