@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 T = TypeVar("T")
 
 WEIGHTLESS = (
-    "backbone.auto_contrast head.threshold detector.min_score detector.nms_iou detector.candidates "
-    "detector.max_detections"
+    "backbone.auto_contrast backbone.norm_adaptation head.threshold detector.min_score detector.nms_iou "
+    "detector.candidates detector.max_detections"
 )
 """The settings of a network that change no weight."""
 

@@ -1,22 +1,36 @@
 """`drone_robust`, and its comparison with `drone_fast`."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 import drone_ood
 from benchmarks import robustness
 from drone_ood.data.readers.demo import draw_scene
 from drone_ood.data.samples import stack_images
-from drone_ood.models.backbones.contrast import AutoContrast
+from drone_ood.inference.runtimes.pytorch import optimise
+from drone_ood.models.backbones.features import Backbone
 from tests.support import small_model, write_pixels, write_visdrone
+
+CPU = torch.device("cpu")
+
+
+@cache
+def stretcher():
+    backbone = Backbone("mobilenetv4_conv_small", [8], auto_contrast=True).eval()
+    backbone.body, backbone.picks = nn.Unflatten(0, (1, -1)), [0]
+    return backbone
 
 
 def stretched(*images):
-    pixels = stack_images(images)[0].permute(0, 2, 3, 1)
-    return AutoContrast()(pixels).view(pixels.shape).numpy()
+    """The pixels that a network's body is given."""
+    (scaled,) = (backbone := stretcher())(stack_images(images)[0])
+    return (scaled * backbone.std + backbone.mean).permute(0, 2, 3, 1).numpy()
 
 
 def hazy(seed, size=(320, 256)):
@@ -45,6 +59,49 @@ def test_auto_contrast_takes_no_part_in_training():
     assert not torch.allclose(plain.eval()(images)[0], robust.eval()(images)[0])
 
 
+def mix_statistics(norm, inputs, share=0.3):
+    """Equation 4 of Schneider et al., written into the norm before it runs."""
+    if inputs[0].shape[2] == 256 // 8:
+        variance, mean = torch.var_mean(inputs[0][..., ::2, ::2], (0, 2, 3), correction=0)
+        norm.running_mean.lerp_(mean, share)
+        norm.running_var.lerp_(variance, share)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv4_s", "resnet18"])
+@torch.no_grad()
+def test_norm_adaptation_follows_its_equation(name):
+    model = small_model(f"backbone={name}", "backbone.norm_adaptation=0.3", "head.depth=1").eval()
+    images = stack_images([hazy(0)])[0]
+    norms = [each for each in model.backbone.modules() if isinstance(each, nn.BatchNorm2d)]
+    for norm in norms:
+        for values in norm.weight, norm.bias, norm.running_mean, norm.running_var:
+            values.uniform_(0.5, 1)
+    got, plain = optimise(model, CPU, half=False).backbone(images), model.backbone(images)
+    for norm in norms:
+        norm.register_forward_pre_hook(mix_statistics)
+    for ours, want, before in zip(got, model.backbone(images), plain, strict=True):
+        assert (ours - want).abs().max() < 1e-3 * want.abs().max()
+        assert (ours - want).abs().max() < 0.1 * (before - want).abs().max()
+
+
+def test_norm_adaptation_hardly_depends_on_padding_or_the_batch():
+    model = small_model("backbone=mobilenetv4_s", "backbone.norm_adaptation=0.3", "head.depth=1").eval()
+    adapted = optimise(model, CPU, half=False).backbone
+    alone, padded = stack_images([hazy(0)])[0], stack_images([hazy(0), 255 - hazy(1, (704, 512))])[0]
+    inner = 0, ..., slice(24), slice(32)
+    want, got, before = (maps[0][inner] for maps in (adapted(alone), adapted(padded), model.backbone(alone)))
+    assert (got - want).abs().mean() < 0.1 * (before - want).abs().mean()
+
+
+def test_a_backbone_without_batch_norm_runs_unadapted_and_says_so(caplog):
+    model = small_model("backbone=convnext_atto", "backbone.norm_adaptation=0.3", "head.depth=1").eval()
+    images = stack_images([hazy(0)])[0]
+    torch.testing.assert_close(
+        optimise(model, CPU, half=False).backbone(images), model.backbone(images), atol=1e-3, rtol=0
+    )
+    assert "backbone.norm_adaptation has no effect" in caplog.text
+
+
 def test_the_shipped_model_sees_more_through_haze_as_drone_robust(unpack, tmp_path):
     settings = {"ckpt": "drone_fast", "data.root": unpack("visdrone/val.tar"), "run_dir": tmp_path}
     few = "corruptions=[fog]", "data.batch_size=1", "trainer.limit_val_batches=3", "data.image_size=800"
@@ -56,9 +113,11 @@ def test_the_shipped_model_sees_more_through_haze_as_drone_robust(unpack, tmp_pa
 @pytest.mark.parametrize(
     ("form", "precision"), [("onnx", "fp32"), ("openvino", "fp32"), ("onnx_fixed", "fp16"), ("openvino", "int8")]
 )
-def test_an_export_has_auto_contrast_inside(trained, tmp_path, form, precision):
-    onnx, setting = pytest.importorskip("onnx"), "backbone.auto_contrast=true"
-    exported = drone_ood.export({"ckpt": trained, "format": form, "precision": precision, "run_dir": tmp_path}, setting)
+def test_an_export_adapts_to_each_image(trained, tmp_path, form, precision):
+    onnx, setting = pytest.importorskip("onnx"), ("backbone.auto_contrast=true", "backbone.norm_adaptation=0.3")
+    exported = drone_ood.export(
+        {"ckpt": trained, "format": form, "precision": precision, "run_dir": tmp_path}, *setting
+    )
     image = hazy(1, (320, 256) if form == "onnx_fixed" else (300, 200))
     want, got = drone_ood.load(trained, "cpu", settings=setting)(image), drone_ood.load(exported.path)(image)
     assert len(want.boxes) and len(want.boxes) != len(drone_ood.load(trained, "cpu")(image).boxes)

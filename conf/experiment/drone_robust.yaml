@@ -1,9 +1,10 @@
 # @package _global_
-# The fast recipe, run on a stretched image and under a mask that is slower to shut. It trains the same weights.
+# The fast recipe, adapted to each image and under a mask that is slower to shut. It trains the same weights.
 defaults:
   - override /recipe: fast
 
 backbone:
   auto_contrast: true
+  norm_adaptation: 0.3
 head:
   threshold: 0.15

@@ -7,6 +7,7 @@ from torch import Tensor, fx, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from drone_ood.imports import import_timm
+from drone_ood.inference.adaptation import adapt_norms
 from drone_ood.models.backbones.features import Backbone, DepthwiseConv
 from drone_ood.models.detectors.base import Detector
 
@@ -59,6 +60,9 @@ class OneDnnConv(nn.Module):
 
 def fuse_detector(model: Detector, library: Library = None, half: bool = False) -> None:
     """Fuse the backbone and the neck of `model`, which is in evaluation mode."""
+    if model.backbone.norm_adaptation:
+        model.backbone.body = _trace(model.backbone.body)
+        adapt_norms(model.backbone)
     model.backbone.body, model.neck = fuse(model.backbone.body, library), fuse(model.neck, library)
     if not half:  # the divided weights would lose digits
         _fold_std(model.backbone)
@@ -73,12 +77,7 @@ def to_half(model: Detector) -> None:
 
 def fuse(body: nn.Module, library: Library = None) -> nn.Module:
     """An equivalent of `body`, which is in evaluation mode and is consumed."""
-    if not any(isinstance(module, nn.BatchNorm2d) for module in body.modules()):
-        return body
-    try:
-        tracer = _Tracer(autowrap_functions=tuple(import_timm().models.get_notrace_functions()))
-        traced = fx.GraphModule(body, tracer.trace(body))
-    except (fx.proxy.TraceError, TypeError, RuntimeError):  # its control flow depends on the input
+    if not isinstance(traced := _trace(body), fx.GraphModule):
         return body
     for node in list(traced.graph.nodes):
         _fold_norm(traced, node)
@@ -87,6 +86,17 @@ def fuse(body: nn.Module, library: Library = None) -> nn.Module:
     traced.delete_all_unused_submodules()
     traced.recompile()
     return traced
+
+
+def _trace(body: nn.Module) -> nn.Module:
+    """`body` as a graph, if it has a batch norm and can be traced."""
+    if isinstance(body, fx.GraphModule) or not any(isinstance(module, nn.BatchNorm2d) for module in body.modules()):
+        return body
+    try:
+        tracer = _Tracer(autowrap_functions=tuple(import_timm().models.get_notrace_functions()))
+        return fx.GraphModule(body, tracer.trace(body))
+    except (fx.proxy.TraceError, TypeError, RuntimeError):  # its control flow depends on the input
+        return body
 
 
 def _fold_std(backbone: Backbone) -> None:

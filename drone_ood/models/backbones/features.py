@@ -11,13 +11,16 @@ from torch import Tensor, nn
 
 from drone_ood.errors import InputError
 from drone_ood.imports import import_timm
-from drone_ood.models.backbones.contrast import AutoContrast
-from drone_ood.settings import Natural
+from drone_ood.models.backbones.contrast import auto_contrast
+from drone_ood.models.backbones.statistics import STRIDE, find_unpadded, moments
+from drone_ood.settings import Natural, Ratio
+from drone_ood.structures import PADDING
 
 BACKBONES: dict[str, Callable[..., nn.Module]] = {}
 """Networks that give a list of feature maps, besides timm's and torchvision's."""
 
-_PROBE = 128, 192
+PROBE = 128, 192
+"""The height and width of the image that finds a network's strides."""
 
 
 class Backbone(nn.Module):
@@ -26,14 +29,17 @@ class Backbone(nn.Module):
     With `pretrained` weights, batch-norm statistics stay fixed if `freeze_norm`, and nothing is trained up to and
     including the stage of stride `freeze_stride`. `download=False` builds it for weights stored elsewhere.
     `expansion=False` leaves out the wide 1x1 convolution that ends a MobileNet for the sake of its classifier.
-    `auto_contrast` applies outside training alone, since a crop's statistics are not its photo's.
+    `auto_contrast` and `norm_adaptation` apply outside training alone, since a crop's statistics are not its photo's.
     `options` are for an entry of `BACKBONES`.
     """
 
     mean: Tensor
     std: Tensor
+    padding: Tensor
     is_std_folded = False
     """Whether the first convolution has been divided by `std`, for inference."""
+    is_adapted = False
+    """Whether `norm_adaptation` has been built into the body, for inference."""
 
     def __init__(
         self,
@@ -46,6 +52,7 @@ class Backbone(nn.Module):
         freeze_norm: bool = True,
         expansion: bool = True,
         auto_contrast: bool = False,
+        norm_adaptation: Ratio = 0.0,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -61,7 +68,8 @@ class Backbone(nn.Module):
                 and (conv.kernel_size, conv.stride) != ((3, 3), (1, 1))
             ):
                 conv.__class__ = DepthwiseConv
-        self.contrast = AutoContrast() if auto_contrast else None
+        self.auto_contrast, self.norm_adaptation = auto_contrast, norm_adaptation
+        self.register_buffer("padding", torch.tensor(PADDING).float().view(3, 1, 1), persistent=False)
         self.channels_last = getattr(self.body, "output_fmt", "NCHW") == "NHWC"
         defaults = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}  # ImageNet's
         for statistic, default in defaults.items():
@@ -69,10 +77,10 @@ class Backbone(nn.Module):
             self.register_buffer(statistic, 255 * torch.tensor(values).view(3, 1, 1))
 
         try:
-            maps = self._channels_first(self.body.eval()(torch.zeros(1, 3, *_PROBE)))
+            maps = self._channels_first(self.body.eval()(torch.zeros(1, 3, *PROBE)))
         except (AssertionError, RuntimeError) as error:
             raise InputError(f"backbone.name={name} does not take images of any size: {error}") from error
-        available = [_PROBE[0] / x.shape[2] for x in maps]
+        available = [PROBE[0] / x.shape[2] for x in maps]
         last_of = {stride: index for index, stride in enumerate(available)}
         if not set(strides) <= set(last_of):
             found = ", ".join(f"{stride:g}" for stride in last_of)
@@ -113,10 +121,16 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         # Whole lines at a time, since no runtime vectorises over a pixel's three values.
-        pixels = images.permute(0, 2, 3, 1)
-        lines = self.contrast(pixels) if self.contrast and not self.training else pixels.flatten(2)
+        lines = images.permute(0, 2, 3, 1).flatten(2)
+        stretches = self.auto_contrast and not self.training
+        if stretches or self.is_adapted:
+            sample = images[..., ::STRIDE, ::STRIDE].to(self.padding.dtype)
+            unpadded = find_unpadded(sample, self.padding)
+        if stretches:
+            lines = auto_contrast(lines, *moments(sample / 255, unpadded))
         centred = (lines - self.mean.flatten().repeat(images.shape[3])).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
-        maps = self.body(centred if self.is_std_folded else centred.div_(self.std))
+        scaled = centred if self.is_std_folded else centred.div_(self.std)
+        maps = self.body(scaled, unpadded) if self.is_adapted else self.body(scaled)
         return self._channels_first([maps[index] for index in self.picks])
 
 
