@@ -13,9 +13,10 @@ from drone_ood.models.detectors.base import Detector, TrainOutput
 from drone_ood.models.heads.masks import mask_policies
 from drone_ood.sparse.layout import Layout
 
-_SHUT_RECALL = 0.25
 _STARVED = 0.1
 """A mask whose samples open less than this fraction of its target is past recovering by itself."""
+_REOPENED_RECALL = 0.25
+_SHUT_RECALL, _OPENED_RECALL = 0.5, 0.9
 
 
 def positive_positions(output: TrainOutput) -> Tensor:
@@ -43,7 +44,7 @@ def reopen_starved(model: Detector, output: TrainOutput, mean_over_ranks: Callab
     """Between steps, give a mask that its samples no longer open some positives back."""
     if output.head.masks is not None and output.head.target is not None and (count := len(mask_policies(model))):
         ratios = output.priors.layout.level_means(output.head.masks[:count]).sum(1)
-        shifts = _shortfalls(model, output.features, positive_positions(output), _SHUT_RECALL)
+        shifts = _shortfalls(model, output.features, positive_positions(output), _REOPENED_RECALL)
         _raise_biases(model, mean_over_ranks(shifts * (ratios < _STARVED * output.head.target.sum())))
 
 
@@ -54,5 +55,5 @@ def open_for_inference(
     """In a copy that is to be scored or stored, make a mask that misses most positives keep nine in ten of them."""
     if mask_policies(model):
         features = model.eval().pyramid(images)
-        is_shut = _shortfalls(model, features, positives, 0.5) > 0
-        _raise_biases(model, mean_over_ranks(_shortfalls(model, features, positives, 0.9) * is_shut))
+        is_shut = _shortfalls(model, features, positives, _SHUT_RECALL) > 0
+        _raise_biases(model, mean_over_ranks(_shortfalls(model, features, positives, _OPENED_RECALL) * is_shut))
