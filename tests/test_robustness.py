@@ -51,6 +51,27 @@ def test_a_flat_image_stays_flat(colour):
     assert np.ptp(stretched(np.full((32, 32, 3), colour, np.uint8)), axis=(1, 2)).max() == 0
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(8, 0), (0, 48), (64, 16)])
+def test_black_bars_do_not_change_the_stretch(rows, columns):
+    barred = np.pad(hazy(0), ((rows, rows), (columns, columns), (0, 0)), constant_values=3)
+    got = stretched(barred)[0, rows : rows + 256, columns : columns + 320]
+    assert np.abs(got - stretched(hazy(0))[0]).max() < 0.01
+
+
+def test_drone_fast_undoes_a_stored_drone_robust(tmp_path):
+    stored = drone_ood.export("experiment=drone_robust", "format=weights", {"run_dir": tmp_path}).path
+    models = ("drone_fast", []), (stored, ["experiment=drone_fast"]), (stored, [])
+    fast, undone, robust = (drone_ood.load(ckpt, "cpu", min_score=0.02, settings=own)(hazy(0)) for ckpt, own in models)
+    assert fast.scores.tolist() == undone.scores.tolist() != robust.scores.tolist()
+
+
+def test_an_untrained_drone_robust_is_timed_at_the_active_ratio_asked_for(tmp_path):
+    brief = "data.image_size=320", "seconds=0.01", "images=1", {"run_dir": tmp_path}
+    assert drone_ood.benchmark("experiment=drone_robust", *brief).metrics["sparse/active"] == pytest.approx(
+        0.1, abs=0.01
+    )
+
+
 def test_auto_contrast_takes_no_part_in_training():
     plain, robust = (small_model(f"backbone.auto_contrast={each}", "head.depth=1").backbone for each in (False, True))
     robust.load_state_dict(plain.state_dict())

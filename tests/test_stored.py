@@ -63,4 +63,4 @@ def test_a_sweep_skips_its_finished_jobs_and_reports_them_with_new_ones(format1)
 @pytest.mark.parametrize("setting", ["detector.nms_iou=0.3", "detector.max_detections=5", "detector.min_score=0.01"])
 def test_an_export_refuses_what_it_has_built_in(format1, setting):
     pytest.importorskip("onnxruntime")
-    assert f"has {setting.partition('=')[0]} built in" in refusal("eval", f"ckpt={format1 / 'onnx'}", setting)
+    assert f"another {setting.partition('=')[0]} built in" in refusal("eval", f"ckpt={format1 / 'onnx'}", setting)

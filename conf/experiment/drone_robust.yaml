@@ -1,5 +1,5 @@
 # @package _global_
-# The fast recipe, adapted to each image and under a mask that is slower to shut. It trains the same weights.
+# The fast recipe, adapted to each image and under a mask that is slower to shut. It runs on the same weights.
 defaults:
   - override /recipe: fast
 

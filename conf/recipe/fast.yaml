@@ -8,6 +8,9 @@ defaults:
   - override /schedule: linear
 
 width: 96
+backbone:
+  auto_contrast: false
+  norm_adaptation: 0.0
 head:
   depth: 2
   start: 0.12

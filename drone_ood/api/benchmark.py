@@ -19,6 +19,7 @@ from drone_ood.devices import choose_device, device_name, device_report, make_cu
 from drone_ood.errors import InputError
 from drone_ood.files import write_json
 from drone_ood.inference.artifact import Artifact
+from drone_ood.inference.fusion import build_in_adaptation
 from drone_ood.inference.runtimes import open_predictor
 from drone_ood.models.build import build_model
 from drone_ood.profiling import calibration
@@ -76,6 +77,7 @@ def _time_inference(
     if artifact is None:
         calibration.align_masks(model)
     model, probe = model.to(device).eval(), batches[0].images[:1].to(device)
+    build_in_adaptation(model.backbone)  # the masks are to be calibrated on the features that they will get
     if active is not None:
         calibration.set_active(model, probe, active)
     if artifact is None:

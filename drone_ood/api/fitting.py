@@ -38,7 +38,7 @@ from drone_ood.reporting import plots
 from drone_ood.reporting.cells import draw_cells
 from drone_ood.reporting.errors import class_table, draw_errors, worst_images
 from drone_ood.reporting.examples import draw_examples, draw_features, example_batches
-from drone_ood.settings import FitConfig, plain
+from drone_ood.settings import WEIGHTLESS, FitConfig, flatten, plain
 from drone_ood.training.checkpointing import POSITION, RunCheckpoint
 from drone_ood.training.detect import DetectionTask
 from drone_ood.training.history import HistoryLogger
@@ -190,8 +190,9 @@ def _begin(config: TrainConfig, folder: RunFolder, data: DetectionData) -> None:
 
 
 def _scoring(config: Config) -> list[object]:
-    """The settings that decide which images are scored, and at what scale."""
-    return [config.shift, replace(config.data, workers=0, cache_gb=0, batch_size=1, repeats=1, crop=None, augment="")]
+    """The settings that decide which images are scored, at what scale, and how the same weights are run."""
+    data = replace(config.data, workers=0, cache_gb=0, batch_size=1, repeats=1, crop=None, augment="")
+    return [config.shift, data, *map(flatten(plain(config)).get, WEIGHTLESS.split())]
 
 
 def _rescored(config: TrainConfig, folder: RunFolder, task: DetectionTask, data: DetectionData) -> Scores:

@@ -73,7 +73,11 @@ def inert(flat: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         ("precision batch resize nms", "with format=weights", form == "weights"),
         ("source data.root", "with precision=fp32", form and flat.get("precision", "fp32") == "fp32"),
         ("data.root", "with source=", form and flat.get("source")),
-        ("batch images seconds", "with mode=train", flat.get("mode") == "train"),
+        (
+            "batch images seconds backbone.auto_contrast backbone.norm_adaptation",
+            "with mode=train",
+            flat.get("mode") == "train",
+        ),
         (_NOT_TIMED, "on inference; images in a call are batch=", flat.get("mode") == "inference"),
         ("data.root data.split shift*", "without ckpt=", flat.get("mode") == "inference" and not flat.get("ckpt")),
     ]:

@@ -19,8 +19,8 @@ class AdaptedNorm(nn.Module):
         self.weight, self.bias, self.eps, self.share = norm.weight, norm.bias, norm.eps, share
         self.activation = getattr(norm, "act", nn.Identity())
 
-    def forward(self, x: Tensor, unpadded: Tensor) -> Tensor:
-        mean, variance = moments(x[..., ::2, ::2], unpadded[..., ::2, ::2])
+    def forward(self, x: Tensor, picture: Tensor) -> Tensor:
+        mean, variance = moments(x[..., ::2, ::2], picture[..., ::2, ::2])
         gain = self.weight.view(-1, 1, 1) / (1 - self.share + self.eps + self.share * variance).sqrt()
         return self.activation((x * gain).add_(self.bias.view(-1, 1, 1) - self.share * mean * gain))
 
@@ -28,21 +28,21 @@ class AdaptedNorm(nn.Module):
 def adapt_norms(backbone: Backbone) -> None:
     """Split each batch norm at `STRIDE` into a standardisation, which can be folded, and an `AdaptedNorm`.
 
-    The body, which has been traced if it can be, then takes the unpadded positions as a second input.
+    The body, which has been traced if it can be, then takes `find_picture`'s map as a second input.
     """
     body = backbone.body
     if not isinstance(body, fx.GraphModule) or not (norms := _norms_at_stride(body, backbone.mean)):
         log.warning("backbone.norm_adaptation has no effect, as this backbone has no batch norm that it can reach.")
         return
     with body.graph.inserting_after(next(iter(body.graph.nodes))):
-        unpadded = body.graph.placeholder("unpadded")
+        picture = body.graph.placeholder("picture")
     for node, norm in norms.items():
         stored = nn.BatchNorm2d(norm.num_features, norm.eps, affine=False).eval()
         stored.running_mean, stored.running_var = norm.running_mean, norm.running_var
         body.add_module(first := f"{node.name}_stored", stored)
         body.add_module(second := f"{node.name}_adapted", AdaptedNorm(norm, backbone.norm_adaptation))
         with body.graph.inserting_before(node):
-            node.target, node.args = second, (body.graph.call_module(first, node.args), unpadded)
+            node.target, node.args = second, (body.graph.call_module(first, node.args), picture)
     body.recompile()
     backbone.is_adapted = True
 

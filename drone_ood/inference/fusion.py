@@ -58,11 +58,16 @@ class OneDnnConv(nn.Module):
         return ops._convolution_pointwise.binary(x, shortcut, self._packed, conv.bias, *geometry, *after)
 
 
+def build_in_adaptation(backbone: Backbone) -> None:
+    """Make `norm_adaptation` take effect. The backbone is then for inference alone."""
+    if backbone.norm_adaptation and not backbone.is_adapted:
+        backbone.body = _trace(backbone.body)
+        adapt_norms(backbone)
+
+
 def fuse_detector(model: Detector, library: Library = None, half: bool = False) -> None:
     """Fuse the backbone and the neck of `model`, which is in evaluation mode."""
-    if model.backbone.norm_adaptation:
-        model.backbone.body = _trace(model.backbone.body)
-        adapt_norms(model.backbone)
+    build_in_adaptation(model.backbone)
     model.backbone.body, model.neck = fuse(model.backbone.body, library), fuse(model.neck, library)
     if not half:  # the divided weights would lose digits
         _fold_std(model.backbone)

@@ -85,7 +85,7 @@ class ExportPredictor(Predictor):
         changed += ["detector.min_score"] * (is_lower and not session.takes_min_score)
         changed += ["trainer.precision"] * (not str(trainer.precision).startswith(("auto", "32")))
         if changed:
-            raise InputError(f"{artifact.path} has {changed[0]} built in. Export again with this setting.")
+            raise InputError(f"{artifact.path} has another {changed[0]} built in. Export again with this setting.")
         self.limit = detector["max_detections"] or (None if session.takes_min_score else MAX_DETECTIONS)
         resizes_itself = self.metadata.export is None and self.metadata.shape and not data.tile
         resize = Resize(self.metadata.shape) if resizes_itself else Resize.of(data)

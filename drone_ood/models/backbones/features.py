@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from drone_ood.errors import InputError
 from drone_ood.imports import import_timm
 from drone_ood.models.backbones.contrast import auto_contrast
-from drone_ood.models.backbones.statistics import STRIDE, find_unpadded, moments
+from drone_ood.models.backbones.statistics import STRIDE, find_picture, moments
 from drone_ood.settings import Natural, Ratio
 from drone_ood.structures import PADDING
 
@@ -29,7 +29,8 @@ class Backbone(nn.Module):
     With `pretrained` weights, batch-norm statistics stay fixed if `freeze_norm`, and nothing is trained up to and
     including the stage of stride `freeze_stride`. `download=False` builds it for weights stored elsewhere.
     `expansion=False` leaves out the wide 1x1 convolution that ends a MobileNet for the sake of its classifier.
-    `auto_contrast` and `norm_adaptation` apply outside training alone, since a crop's statistics are not its photo's.
+    `auto_contrast` applies outside training alone, since a crop's statistics are not its photo's. `norm_adaptation` is
+    built in by predictors and exports.
     `options` are for an entry of `BACKBONES`.
     """
 
@@ -125,12 +126,12 @@ class Backbone(nn.Module):
         stretches = self.auto_contrast and not self.training
         if stretches or self.is_adapted:
             sample = images[..., ::STRIDE, ::STRIDE].to(self.padding.dtype)
-            unpadded = find_unpadded(sample, self.padding)
+            picture = find_picture(sample, self.padding)
         if stretches:
-            lines = auto_contrast(lines, *moments(sample / 255, unpadded))
+            lines = auto_contrast(lines, *moments(sample / 255, picture))
         centred = (lines - self.mean.flatten().repeat(images.shape[3])).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
         scaled = centred if self.is_std_folded else centred.div_(self.std)
-        maps = self.body(scaled, unpadded) if self.is_adapted else self.body(scaled)
+        maps = self.body(scaled, picture) if self.is_adapted else self.body(scaled)
         return self._channels_first([maps[index] for index in self.picks])
 
 
