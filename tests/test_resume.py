@@ -85,10 +85,14 @@ def test_resuming_keeps_the_wandb_run_and_the_best_score(tmp_path, monkeypatch):
     learning = "data.scenes.train=200", "data.scenes.val=6", "head.depth=1", "head=dense", "logger=wandb"
     run("train", *learning, "trainer.max_epochs=1", f"run_dir={tmp_path}")
     first = read_json(tmp_path / "metrics.json")
-    run("train", f"resume={tmp_path}", "trainer.max_epochs=2", "trainer.limit_train_batches=2", "detector.min_score=1")
-    assert read_history(tmp_path / "metrics.csv")["coco/AP"][1] == [first["coco/AP"], 0] and first["coco/AP"] > 0
+    run("train", f"resume={tmp_path}", "trainer.max_epochs=2", "trainer.limit_train_batches=2", "optimizer.lr=1")
+    best, ruined = read_history(tmp_path / "metrics.csv")["coco/AP"][1]
+    assert best == first["coco/AP"] > ruined
     assert read_json(tmp_path / "metrics.json") == first
     assert len({path.name.rsplit("-", 1)[1] for path in tmp_path.glob("wandb/offline-run-*")}) == 1
+
+    run("train", f"resume={tmp_path}", "trainer.max_epochs=3", "detector.min_score=1", "optimizer.lr=0")
+    assert read_json(tmp_path / "metrics.json")["coco/AP"] == 0, "a score under another threshold was kept"
 
 
 def test_resuming_takes_a_new_rate_but_not_a_new_optimizer(tmp_path):
