@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -30,6 +31,13 @@ def seeded():
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("DRONE_OOD_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing is over half of a brief run, so the modules that are about something else go without."""
+    monkeypatch.setattr("drone_ood.api.fitting.plots", mock.MagicMock(save_plots=lambda folder, figures: {}))
+    monkeypatch.setattr("drone_ood.api.fitting.draw_examples", lambda *_: {})
 
 
 @pytest.fixture(params=["gather", "kernels"])

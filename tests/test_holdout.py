@@ -17,6 +17,8 @@ from drone_ood.data.video import read_video
 from drone_ood.structures import Record
 from tests.support import QUICK, read_json, refusal, splits_of, write_pixels, write_scenes, write_text
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 BRIEF = "size=demo", "backbone=tiny", "data.image_size=160", "data.repeats=1", *QUICK[2:]
 
 

@@ -21,6 +21,8 @@ from drone_ood.reporting.plots import read_history
 from tests.support import OPEN, QUICK, read_json, rebuild, refusal, run, small_model, write_image, write_text
 from tests.test_sweeps import read_report
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 SHORT = *QUICK, "head.depth=1", "data.repeats=1"
 
 

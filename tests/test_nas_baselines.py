@@ -19,6 +19,8 @@ from drone_ood.ood.novel_domain import NovelDomain, sinkhorn_distance
 from tests.support import QUICK, random_batch, rebuild, refusal, small_model
 from tests.test_ood import two_domains
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.mark.parametrize("best", [0, 4, 7])
 def test_fad_finds_a_planted_operation_and_its_input(best):

@@ -13,6 +13,8 @@ from drone_ood.reporting.plots import read_history
 from drone_ood.training.detect import DetectionTask
 from tests.support import OPEN, QUICK, read_json, refusal, run
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 STEPS = (*QUICK, "data.scenes.train=24", "data.repeats=1", "trainer.max_epochs=3", "trainer.accelerator=cpu")
 SEARCH = "task=search", "search.min_epochs=3"
 

@@ -11,6 +11,8 @@ from drone_ood.api.run_folder import RunFolder
 from tests.support import read_json, refusal, run
 from tests.test_sweeps import read_report
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture
 def format1(tmp_path):

@@ -14,6 +14,8 @@ from drone_ood.reporting import formats
 from drone_ood.training.detect import DetectionTask
 from tests.support import OPEN, QUICK, read_json, refusal, run
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def read_report(folder):
     with (folder / "report.csv").open() as file:
