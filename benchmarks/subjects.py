@@ -79,7 +79,7 @@ def dense(model: Detector, batch: Batch, device: torch.device) -> Detector:
 
 
 def channels_first(model: Detector) -> Detector:
-    """A copy in PyTorch's default memory format, which eager code mask_stats."""
+    """A copy in PyTorch's default memory format, which eager code uses."""
     return copy.deepcopy(model).to(memory_format=torch.contiguous_format)
 
 

@@ -33,6 +33,7 @@ def adapt_norms(backbone: Backbone) -> None:
     body = backbone.body
     if not isinstance(body, fx.GraphModule) or not (norms := _norms_at_stride(body, backbone.mean)):
         log.warning("backbone.norm_adaptation has no effect, as this backbone has no batch norm that it can reach.")
+        backbone.norm_adaptation = 0.0
         return
     with body.graph.inserting_after(next(iter(body.graph.nodes))):
         picture = body.graph.placeholder("picture")

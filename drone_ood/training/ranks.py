@@ -25,7 +25,7 @@ def is_first_rank() -> bool:
 
 
 def device_count(trainer: TrainerConfig) -> int:
-    """How many devices each machine mask_stats."""
+    """How many devices each machine uses."""
     devices = trainer.devices
     if devices in ("auto", -1):
         return max(1, torch.cuda.device_count() * (choose_device(trainer).type == "cuda"))

@@ -1,4 +1,4 @@
-"""Auto contrast, which undoes dim light, haze and colour casts, and leaves a good photo much as it is."""
+"""Auto contrast, which undoes dim light, haze and colour casts, and leaves a typical photo much as it is."""
 
 from torch import Tensor
 
