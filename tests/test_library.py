@@ -142,6 +142,11 @@ def test_resuming_applies_a_stretch_once(tmp_path):
     assert resolved("train", f"resume={tmp_path}", "trainer.max_epochs=5").trainer.max_epochs == 5
 
 
+def test_a_resumed_run_takes_no_shift_from_another_dataset(tmp_path):
+    RunFolder(tmp_path).write_config(first := resolved("train", "data=visdrone", f"run_dir={tmp_path}"))
+    assert resolved("train", f"resume={tmp_path}").data == first.data
+
+
 def test_typed_choices_over_a_checkpoint_are_applied_or_refused_by_name(base, tmp_path):
     ckpt = f"ckpt={base.dir}"
     assert "ood/coco/AP" in base.metrics
@@ -152,8 +157,8 @@ def test_typed_choices_over_a_checkpoint_are_applied_or_refused_by_name(base, tm
         assert f"{setting} has no effect on eval" in refusal("eval", ckpt, setting)
 
 
-def test_a_recipes_threshold_applies_to_a_model_of_that_recipe(tmp_path):
-    model = "experiment=drone_fast", "backbone.pretrained=false", "data.crop=64"
+def test_a_recipes_threshold_applies_to_a_model_of_that_recipe_of_any_size(tmp_path):
+    model = "experiment=drone_fast", "width=32", "neck.depth=1", "backbone.pretrained=false", "data.crop=64"
     folder = drone_ood.train(*QUICK[:2], *QUICK[3:], *model, f"run_dir={tmp_path}").dir
     assert resolved("eval", f"ckpt={folder}", "experiment=drone_robust").head.options["threshold"] == 0.15
 

@@ -25,6 +25,7 @@ C = TypeVar("C", bound=Config)
 _VALIDATION_PERIOD = "trainer.check_val_every_n_epoch"
 _AUTO_KEYS = "data.image_size", "data.crop", "trainer.max_epochs", _VALIDATION_PERIOD
 """The settings that may be `auto`."""
+_SIZES = "width head.depth neck.depth"
 _OWN_DEFAULTS: dict[str, dict[str, Any]] = {
     "benchmark": {"mode": "inference"},
     "export": {"format": "onnx"},
@@ -183,6 +184,8 @@ class Request:
                 for k, v in kept.items()
                 if not matches(k, "data.* shift.*") or matches(k, "*.image_size *.tile *.bands *.contrast")
             }
+        if "data.name" in kept:  # a stored dataset brings its own shifts, even if it has none
+            defaults = {key: value for key, value in defaults.items() if not matches(key, "data.shifts.*")}
         replaced = self._replaced(kept) if kept and self.choices else ()
         flat = own | defaults | {key: value for key, value in kept.items() if key not in replaced}
         flat |= {"auto": [key for key in kept["auto"] if key not in self.typed]} if kept.get("auto") else {}
@@ -216,7 +219,8 @@ class Request:
         return replaced
 
     def _weightless(self, group: str, changed: set[str]) -> set[str]:
-        """A trained model can take only those of a preset's settings that change no weight."""
+        """A trained model can take only those of a preset's settings that change no weight. It keeps its own size."""
+        changed = {key for key in changed if not matches(key, _SIZES)}
         taken = {key for key in changed if matches(key, WEIGHTLESS)}
         if structural := sorted(filter(self.command.takes, changed - taken)):
             raise InputError(f"{group}={self.choices[group]} describes a different network: see {structural[0]}.")
