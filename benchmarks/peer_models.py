@@ -1,8 +1,9 @@
-"""Ultralytics' models in each runtime. They are untrained, as nothing is downloaded, which does not change their time.
+"""Ultralytics' models in each runtime. Nothing is downloaded, and an untrained one takes as long as a trained one.
 
 Ultralytics is AGPL, so it, SAHI and NNCF are installed apart and never become dependencies.
 """
 
+import json
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -46,11 +47,33 @@ def saved(name: str, folder: Path) -> Path:
     return path
 
 
-def networks(checkpoint: Path, runtimes: Sequence[str]) -> dict[str, Callable[[], object]]:
-    """The network alone at `INPUT`, without decoding a file or resizing. Each runtime's own tool quantises it."""
+def train(data: Path, run: Path, seconds: float, workers: int) -> None:
+    """Train YOLO26n from scratch at our input's scale, and otherwise with Ultralytics' defaults."""
     from ultralytics import YOLO
 
-    network, images = YOLO(checkpoint).model.float().eval().fuse(verbose=False), torch.rand(1, 3, *INPUT[::-1])
+    budget = {"time": seconds / 3600, "workers": workers, "cache": "ram", "val": False, "plots": False}
+    YOLO("yolo26n.yaml").train(data=data, imgsz=INPUT[0], deterministic=False, save_dir=run, **budget)
+
+
+def detect_val(checkpoint: Path, data: Path, side: int, folder: Path) -> Path:
+    """What Ultralytics' `val` finds at a long side of `side`, as a folder of VisDrone's result files."""
+    from ultralytics import YOLO
+
+    YOLO(checkpoint).val(data=data, imgsz=side, batch=1, max_det=500, save_json=True, plots=False, save_dir=folder)
+    (results := folder / "results").mkdir()
+    for row in json.loads((folder / "predictions.json").read_text()):
+        with (results / Path(row["file_name"]).with_suffix(".txt")).open("a") as file:
+            print(*row["bbox"], row["score"], row["category_id"], -1, -1, sep=",", file=file)
+    return results
+
+
+def networks(
+    checkpoint: Path, runtimes: Sequence[str], size: tuple[int, int] = INPUT
+) -> dict[str, Callable[[], object]]:
+    """The network alone, without decoding a file or resizing. Each runtime's own tool quantises it."""
+    from ultralytics import YOLO
+
+    network, images = YOLO(checkpoint).model.float().eval().fuse(verbose=False), torch.rand(1, 3, *size[::-1])
     network.model[-1].export, network.model[-1].format = True, "onnx"
     torch.onnx.export(network, (images,), path := checkpoint.with_suffix(".onnx"), input_names=["images"], dynamo=False)
     last = {"memory_format": torch.channels_last}

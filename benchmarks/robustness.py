@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 
 import drone_ood
+from benchmarks.subsets import link
 from benchmarks.sweeps import trained
 from drone_ood.data.corruptions import CORRUPTIONS
 from drone_ood.data.images import read_pixels
-from drone_ood.data.index import Index
 from drone_ood.data.problems import Problems
 from drone_ood.data.readers.visdrone import VisDrone
 from drone_ood.reporting.formats import markdown
@@ -29,14 +29,6 @@ CORRUPTED_EVERY = 16
 _TRAINING = "recipe=fast data=visdrone init=imagenet trainer.max_steps=3000 trainer.limit_val_batches=0 logger=csv"
 
 
-def _link(index: Index, split: Path) -> None:
-    for image in map(Path, index.columns["image"].tolist()):
-        for file in image, image.parents[1] / "annotations" / f"{image.stem}.txt":
-            if not (link := split / file.parent.name / file.name).exists():
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(file.resolve())
-
-
 def lay_out(visdrone: Path, place: Path) -> None:
     """Make three datasets.
 
@@ -46,10 +38,10 @@ def lay_out(visdrone: Path, place: Path) -> None:
     train, val = (VisDrone(visdrone).read(split, Problems()) for split in ("train", "val"))
     light = np.array([np.median(cv2.cvtColor(read_pixels(record), cv2.COLOR_RGB2GRAY)[::4, ::4]) for record in train])
     is_dark, flights = light < DARK_UNDER, train.columns["group"]
-    _link(train.take((light >= DAY_FROM) & ~np.isin(flights, flights[is_dark])), place / "day/train")
-    _link(val, place / "day/val")
-    _link(train.take(is_dark), place / "dark/val")
-    _link(val.take(np.arange(0, len(val), CORRUPTED_EVERY)), place / "sample/val")
+    link(train.take((light >= DAY_FROM) & ~np.isin(flights, flights[is_dark])), place / "day/train")
+    link(val, place / "day/val")
+    link(train.take(is_dark), place / "dark/val")
+    link(val.take(np.arange(0, len(val), CORRUPTED_EVERY)), place / "sample/val")
 
 
 def _scores(ckpt: Path | str, recipe: str, folder: Path, data: str, *settings: str) -> dict[str, float]:

@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 def without_secrets(text: str) -> str:
@@ -32,7 +29,7 @@ class InputError(Exception):
         return str(self.args[0])
 
 
-def choose(options: Mapping[str, T], name: str, setting: str) -> T:
+def choose[T](options: Mapping[str, T], name: str, setting: str) -> T:
     """Look `name` up, or fail with the names that `setting` accepts."""
     if name not in options:
         raise InputError(f"{setting}={name} is not known. Choose from: {', '.join(options)}.")

@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import yaml
 
 from drone_ood.errors import InputError
 
-T = TypeVar("T")
 _LARGEST_YAML = 2**20
 
 Line = tuple[int, str]
@@ -75,7 +74,7 @@ def with_commas(text: str) -> str:
     return text if "," in text else text.replace(";" if ";" in text else "\t", ",")
 
 
-def read_json(path: Path, schema: type[T]) -> T:
+def read_json[T](path: Path, schema: type[T]) -> T:
     """Decode and check JSON, which may be gzipped. Keys that `schema` does not name cost neither time nor memory."""
     import msgspec
 

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
-
-T = TypeVar("T")
 
 WEIGHTLESS = (
     "backbone.auto_contrast backbone.norm_adaptation head.threshold detector.min_score detector.nms_iou "
@@ -50,7 +48,7 @@ class Part(Section, frozen=True, kw_only=True):
 
     name: str
 
-    def build(self, table: Mapping[str, Callable[..., T]], *args: Any, **kwargs: Any) -> T:
+    def build[T](self, table: Mapping[str, Callable[..., T]], *args: Any, **kwargs: Any) -> T:
         """Call this part's entry in `table`."""
         return table[self.name](*args, **kwargs, **self.options)
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from PIL import Image
 
 from drone_ood.data.augment import Augment
 from drone_ood.data.images import Resize
@@ -84,3 +85,16 @@ def test_demo_scenes_have_every_class_every_light_and_empty_ground():
     assert light["day"] > light["dusk"] > light["night"]
     assert not {record.image.tobytes() for record in train} & {record.image.tobytes() for record in val}
     assert train[5].image == pytest.approx(source.read("train")[5].image)
+
+
+@pytest.mark.parametrize(("room", "kept"), [(0, 0), (2.5, 2), (9, 4)])
+def test_workers_share_the_images_that_fit_the_cache(tmp_path, room, kept):
+    files = [tmp_path / f"{at}.png" for at in range(4)]
+    for at, file in enumerate(files):
+        Image.new("RGB", (32, 32), (at,) * 3).save(file)
+    records = [Record(file.stem, file, (32, 32), np.zeros((0, 4)), np.zeros(0, np.int64)) for file in files]
+    batches = DetectionDataset(records, Resize(None), cache_gb=room * 32 * 32 * 3 / 1e9)
+    loader = make_loader(batches, [[SampleKey(at)] for at in range(4)], 2, torch.device("cpu"))
+    for file in files:
+        Image.new("RGB", (32, 32), (99,) * 3).save(file)
+    assert [int(batch.images.max()) for batch in loader] == [*range(kept), *[99] * (4 - kept)]

@@ -5,7 +5,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import TypeVar
 
 from lightning import Callback, seed_everything
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback
@@ -51,10 +50,8 @@ from drone_ood.training.transfer import transfer_weights
 
 log = logging.getLogger(__name__)
 
-C = TypeVar("C", bound=TrainConfig)
 
-
-def read_data(config: C, split: StoredSplit | None = None) -> tuple[C, DetectionData]:
+def read_data[C: TrainConfig](config: C, split: StoredSplit | None = None) -> tuple[C, DetectionData]:
     """Seed, read the dataset, and choose the settings that were left to it."""
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     seed_everything(config.seed, verbose=False)

@@ -4,7 +4,7 @@ import logging
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from msgspec import structs
@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 
 _SEEING = ("tile", "bands", "contrast")
 
-C = TypeVar("C", bound=Config)
 
 Settings = Overrides | Request
 """A mapping, a `key=value` string, or several such strings."""
@@ -106,7 +105,7 @@ def splits_for(artifact: Artifact, config: Config) -> tuple[Splits, torch.Tensor
     return splits, torch.tensor([labels.get(label, -1) for label in range(len(names))])
 
 
-def chosen_for(config: C, splits: Splits, train: Index) -> C:
+def chosen_for[C: Config](config: C, splits: Splits, train: Index) -> C:
     """`config` with its `auto` settings chosen for these training images. `splits` takes them too."""
     if config.auto:
         config = with_chosen(

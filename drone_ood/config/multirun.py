@@ -1,12 +1,13 @@
 """Running a command once for each job of a Hydra multirun, under any launcher and sweeper."""
 
-import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import hydra
+from hydra import version
+from hydra._internal.hydra import Hydra  # `hydra.main` builds an argument parser that Python 3.14 refuses
+from hydra._internal.utils import create_config_search_path
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
@@ -50,19 +51,18 @@ def multirun(command: str, arguments: Sequence[str], config_dirs: Sequence[str],
         request.swept_values = {key: line for line in lines if (key := line.partition("=")[0]) not in constant}
         return run(request)
 
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here rather than being printed by Hydra
     places = [
         quote_path(f"run_dir={place}").partition("=")[2] for place in (folder, *(f"file://{f}" for f in folders[1:]))
     ]
-    previous = sys.argv
+    version.setbase("1.3")
     try:
         parsed = OverridesParser.create().parse_overrides(own)
         constant = {override.key_or_group for override in parsed if not override.is_sweep_override()}
         ours = f"hydra.sweep.dir={places[0]}", f"hydra.searchpath=[{','.join(places[1:])}]"
-        sys.argv = [previous[0], "--multirun", *ours, *map(for_hydra, own)]
-        hydra.main(str(CONF), "train", version_base="1.3")(job)()
+        hydra = Hydra.create_main_hydra2("multirun", create_config_search_path(str(CONF)))
+        hydra.multirun("train", job, [*ours, *map(for_hydra, own), "hydra.mode=MULTIRUN"])
     except (HydraException, OmegaConfBaseException) as error:
         line = getattr(error, "override", None)
         raise InputError(f"{line} cannot be understood. Settings are written key=value." if line else error) from error
     finally:
-        sys.argv = previous
+        GlobalHydra.instance().clear()

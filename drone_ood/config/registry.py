@@ -6,13 +6,12 @@ from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from drone_ood.errors import InputError, choose
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 Signature = dict[str, tuple[Any, Any]]
 """The type and default of each keyword argument."""
@@ -35,7 +34,7 @@ def tables() -> dict[str, tuple[dict[str, Any], int]]:
     return model | {"data": (SOURCES, 1), "optimizer": (OPTIMIZERS, 2), "schedule": (SCHEDULES, 1)}
 
 
-def register(kind: str, name: str) -> Callable[[T], T]:
+def register[T](kind: str, name: str) -> Callable[[T], T]:
     """A decorator that makes a class or function the part `kind=name`. `kind` is the section, such as `head`."""
 
     def add(part: T) -> T:

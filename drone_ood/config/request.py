@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from drone_ood.config.commands import COMMANDS, matches
 from drone_ood.config.composition import GROUPS, PARTS, PRESETS, Layer, compose, options, search_path
@@ -20,7 +20,6 @@ from drone_ood.settings import ADDRESS, CAMERA, WEIGHTLESS, flatten, plain, unfl
 
 log = logging.getLogger(__name__)
 
-C = TypeVar("C", bound=Config)
 
 _VALIDATION_PERIOD = "trainer.check_val_every_n_epoch"
 _AUTO_KEYS = "data.image_size", "data.crop", "trainer.max_epochs", _VALIDATION_PERIOD
@@ -45,7 +44,7 @@ def _absolute(key: str, path: object) -> str:
     return str(path) if is_name else os.path.abspath(os.path.expanduser(str(path)))
 
 
-def from_stored(schema: type[C], settings: Mapping[str, Any]) -> C:
+def from_stored[C: Config](schema: type[C], settings: Mapping[str, Any]) -> C:
     """The typed form of plain or dotted settings, less the sections that `schema` lacks or that have no effect."""
     load_plugins()
     flat = flatten(settings)
@@ -68,7 +67,7 @@ def from_stored(schema: type[C], settings: Mapping[str, Any]) -> C:
     return validate(schema, unflatten(flat))
 
 
-def with_chosen(config: C, chosen: Mapping[str, Any]) -> C:
+def with_chosen[C: Config](config: C, chosen: Mapping[str, Any]) -> C:
     """`config` with values for its `auto` keys. A run whose length is chosen is validated about eight times."""
     flat = flatten(plain(config)) | {"auto": ()} | dict(chosen)
     if "trainer.max_epochs" in chosen:

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterable, Mapping
 from itertools import product
 from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 from msgspec import inspect as types
@@ -13,8 +13,6 @@ from msgspec import inspect as types
 from drone_ood.config.registry import LOSS_WEIGHTS, Signature, signature, tables
 from drone_ood.errors import InputError
 from drone_ood.settings import Section
-
-S = TypeVar("S", bound=msgspec.Struct)
 
 _OTHERS_NAMES = {
     "conf": ("min_score", "detector.min_score"),
@@ -70,7 +68,7 @@ def all_keys(schema: type[msgspec.Struct], prefix: str = "") -> list[str]:
     return keys + [key for name, kind in sections if kind for key in all_keys(kind, f"{prefix}{name}.")]
 
 
-def validate(schema: type[S], settings: Mapping[str, Any], prefix: str = "") -> S:
+def validate[S: msgspec.Struct](schema: type[S], settings: Mapping[str, Any], prefix: str = "") -> S:
     """Check and convert. A part's options get its defaults, and those that are for its alternatives are dropped."""
     fields = _fields(schema)
     values: dict[str, Any] = {}

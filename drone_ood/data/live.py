@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from fractions import Fraction
 from functools import partial
 from time import monotonic
@@ -97,7 +97,7 @@ class LiveSource:
                         if self.is_live and frame.timing:  # whose own clock starts again with each connection
                             start = start or monotonic()
                             timing = Timing(self._count, Fraction(monotonic() - start), frame.timing.rate)
-                            frame = frame._replace(timing=timing, received=datetime.now(timezone.utc))
+                            frame = frame._replace(timing=timing, received=datetime.now(UTC))
                         self._offer(frame)
                         if self._closed.is_set():
                             return

@@ -89,6 +89,9 @@ def make_loader(
     if isinstance(workers, str):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         workers = min(cores // 4 if device.type == "cpu" else cores - 1, 8, len(order) // 4)
+    # A spawned rank would spawn its workers too, and threads that their imports start would not block SIGTERM.
+    if forks := workers and sys.platform == "linux":
+        dataset.preload()
     return DataLoader(
         dataset,
         batch_size=None,
@@ -97,8 +100,7 @@ def make_loader(
         persistent_workers=workers > 0,
         pin_memory=device.type == "cuda",
         worker_init_fn=_start_worker,
-        # A spawned rank would spawn its workers too, and threads that their imports start would not block SIGTERM.
-        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+        multiprocessing_context="fork" if forks else None,
         generator=torch.Generator(),  # or starting a loader would advance the random state that the masks draw from
     )
 

@@ -1,6 +1,7 @@
 """From records to batches."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class SampleKey(NamedTuple):
 class DetectionDataset(Dataset[Batch]):
     """Loads a list of keys as one batch. `domains` numbers each record's domain.
 
-    Without loader workers to decode them, up to `cache_gb` of images stay in memory.
+    Up to `cache_gb` of decoded images stay in memory.
     """
 
     def __init__(
@@ -51,6 +52,13 @@ class DetectionDataset(Dataset[Batch]):
         self.records, self.resize, self.augment, self.domains = records, resize, augment, domains
         self._cache: dict[int, np.ndarray] = {}
         self._room = cache_gb * 1e9
+
+    def preload(self) -> None:
+        """Fill the cache now, so that the workers that are forked afterwards share it."""
+        with ThreadPoolExecutor() as pool:
+            sizes = np.cumsum([3 * record.size[0] * record.size[1] for record in self.records] if self._room else [])
+            fitting = range(sizes.searchsorted(self._room))
+            self._cache, self._room = dict(enumerate(pool.map(lambda at: read_pixels(self.records[at]), fitting))), 0
 
     def _pixels(self, position: int, record: Record) -> np.ndarray:
         if position in self._cache:
@@ -82,7 +90,7 @@ def single_batch(pixels: np.ndarray, resize: Resize) -> Batch:
 def stack_images(images: Sequence[np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
     """Pad images at the right and bottom into one channels-last tensor. Also returns their sizes."""
     sizes = np.array([image.shape[1::-1] for image in images])
-    width, height = padded(sizes.max(0))
+    width, height = padded(sizes.max(0).tolist())
     stacked, blank = np.empty((len(images), height, width, 3), np.uint8), np.full((width, 3), PADDING, np.uint8)
     for canvas, image, (used_width, used_height) in zip(stacked, images, sizes, strict=True):
         canvas[:used_height, :used_width] = image

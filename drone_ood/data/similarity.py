@@ -161,7 +161,7 @@ class Similarity:
         textured = np.maximum(power, other_power) > 0.25
         agreeing = int((textured & (product > 0.6 * np.sqrt(power * other_power))).sum())
         # A watermark agrees, but the picture around it does not. Parallax leaves some of a true overlap unaligned.
-        return agreeing >= max(_MIN_AGREEING_CELLS, 0.25 * textured.sum())
+        return bool(agreeing >= max(_MIN_AGREEING_CELLS, 0.25 * textured.sum()))
 
     def groups(self) -> np.ndarray:
         """A number for each image, which it shares with all that a chain of shared content leads to."""

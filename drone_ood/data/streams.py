@@ -9,7 +9,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
-from typing import TypeVar
 
 from drone_ood.data.frames import Frame, failed
 from drone_ood.data.images import IMAGE_SUFFIXES, read_image
@@ -21,8 +20,6 @@ from drone_ood.settings import ADDRESS, CAMERA, Decoding
 
 log = logging.getLogger(__name__)
 
-F = TypeVar("F")
-T = TypeVar("T")
 
 _VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".m4v", ".webm", ".mpg", ".mpeg", ".mts", ".flv", ".wmv")
 """A file with one of these that cannot be decoded is damaged. Any other is simply not a video."""
@@ -90,7 +87,7 @@ def _is_image(file: str) -> bool:
     return file.lower().endswith(IMAGE_SUFFIXES)
 
 
-def ahead(work: Callable[[F], T], frames: Iterable[F], depth: int) -> Generator[Future[T], None, None]:
+def ahead[F, T](work: Callable[[F], T], frames: Iterable[F], depth: int) -> Generator[Future[T], None, None]:
     """`work` on each frame in order, with up to `depth` of them being decoded and prepared in the background."""
     pending: deque[Future[Future[T] | None]] = deque()
     frames = iter(frames)

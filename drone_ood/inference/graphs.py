@@ -3,7 +3,7 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,10 +12,8 @@ from drone_ood.sparse.layout import Layout
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
-
-class Graph(Generic[T]):
+class Graph[T]:
     """`function` captured on `inputs`, which it must already have run on. A replay overwrites `outputs`."""
 
     def __init__(self, function: Callable[..., T], inputs: list[Any], pool: Any = None) -> None:
@@ -34,7 +32,7 @@ class Graph(Generic[T]):
         return self.outputs
 
 
-class GraphCache(Generic[T]):
+class GraphCache[T]:
     """Runs `function` on `device`, with a graph for each of the last `capacity` input shapes.
 
     A shape is captured when it comes a second time, so a stream of unlike images does not pay for captures.

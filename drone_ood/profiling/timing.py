@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import accumulate, cycle
 from time import perf_counter
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch.profiler import ProfilerActivity, profile
-
-T = TypeVar("T")
 
 _MIN_ROUNDS = 3
 
@@ -23,7 +20,7 @@ def wait_for(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def in_turn(call: Callable[[T], object], inputs: Iterable[T]) -> Callable[[], object]:
+def in_turn[T](call: Callable[[T], object], inputs: Iterable[T]) -> Callable[[], object]:
     """A function that calls `call` on the next of `inputs` each time, round and round."""
     return partial(next, map(call, cycle(inputs)))
 

@@ -5,13 +5,10 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cached_property, lru_cache, wraps
 from itertools import accumulate
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-T = TypeVar("T")
 
 CHUNK_ROWS = 128
 """Most rows in one entry of `Layout.chunks`."""
@@ -22,13 +19,13 @@ PADDED_TAPS = 16
 _recorded: "ContextVar[list[Layout] | None]" = ContextVar("recorded", default=None)
 
 
-def _outside_inference_mode(build: Callable[["Layout"], T], layout: "Layout") -> T:
+def _outside_inference_mode[T](build: Callable[["Layout"], T], layout: "Layout") -> T:
     # A table first built under inference mode must still be usable in a later training step.
     with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
         return build(layout)
 
 
-def _table(build: Callable[["Layout"], T]) -> "cached_property[T]":
+def _table[T](build: Callable[["Layout"], T]) -> "cached_property[T]":
     return cached_property(wraps(build)(lambda layout: _outside_inference_mode(build, layout)))
 
 

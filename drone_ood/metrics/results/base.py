@@ -5,7 +5,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from drone_ood.files import opened_zip, replacing, walk_files
 from drone_ood.structures import Detections, Record
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 def as_detections(rows: Any) -> Detections:
@@ -91,7 +89,7 @@ class ResultFormat:
         return first
 
 
-def matching(items: Mapping[str, T], known: Mapping[str, Any], where: object) -> dict[str, T]:
+def matching[T](items: Mapping[str, T], known: Mapping[str, Any], where: object) -> dict[str, T]:
     """The `items` whose key is `known`. Others are reported, and it is an error if there are only others."""
     strays = [key for key in items if key not in known]
     if strays and len(strays) == len(items):
