@@ -9,6 +9,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("visdrone", type=Path)
     parser.add_argument("ckpt", nargs="?", default="drone_fast")
-    parser.add_argument("--yolo", type=Path, help="YOLO26n's weights; it needs ultralytics")
+    parser.add_argument("--yolo", type=Path, help="YOLO26n's weights; without them it is only timed")
     parser.add_argument("--folder", type=Path, default=Path("runs/bench"), help="for frontier.png")
     arguments = parser.parse_args()
     images, models = frames(arguments.visdrone, FRAMES), {"drone_fast": (_ours, arguments.ckpt)}
@@ -83,14 +84,21 @@ def main() -> None:
             for name, (measure, file) in models.items()
             for at, size in enumerate(SIZES)
         }
+        if not arguments.yolo and find_spec("ultralytics"):
+            untrained = peer_models.networks(peer_models.saved("yolo26n", Path(place)), RUNTIMES)
+            points["YOLO26n, untrained", "1333x800"] = Point({}, [*untrained.values()])
     calls = {f"{key} {at}": call for key, point in points.items() for at, call in enumerate(point.calls)}
     times = time_interleaved(calls, torch.device("cpu"), 90, 3)
     rows = [
-        [*key, scores["visdrone/AP"], scores["visdrone/AP50"], *(times[f"{key} {at}"].mean() for at in range(len(own)))]
+        [
+            *key,
+            *map(scores.get, ("visdrone/AP", "visdrone/AP50")),
+            *(times[f"{key} {at}"].mean() for at in range(len(own))),
+        ]
         for key, (scores, own) in points.items()
     ]
     print_table(["", "Input", "visdrone/AP", "AP50", *RUNTIMES], rows)
-    save_plots(arguments.folder, {"frontier": _plot(rows)})
+    save_plots(arguments.folder, {"frontier": _plot([row for row in rows if row[2] is not None])})
 
 
 if __name__ == "__main__":
