@@ -1,4 +1,4 @@
-"""Train the shipped model, or YOLO26n on the same images for the same time. Both are meant for a GPU.
+"""Train the shipped model's recipe, or YOLO26n on the same images for the same time. Both are meant for a GPU.
 
 A few whole flights of the train split stand in for val, which neither model sees.
 """

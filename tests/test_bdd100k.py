@@ -107,7 +107,9 @@ def test_scalabels_expected_scores(unpack, tmp_path, name):
         assert ours.get(f"bdd100k{ending}") == pytest.approx(want, abs=0.001), key
 
 
-@pytest.mark.parametrize(("shift", "domain"), [("weather", "snowy"), ("time", "night")])
+@pytest.mark.parametrize(
+    ("shift", "domain"), [("weather", "snowy"), pytest.param("time", "night", marks=pytest.mark.acceptance)]
+)
 def test_training_under_a_shift_on_real_images(unpack, tmp_path, shift, domain):
     data = "data=bdd100k", f"data.root={unpack('bdd100k/sample.tar')}", "data.image_size=256", f"shift={shift}"
     run("train", *data, "size=demo", *QUICK[2:], "detector.min_score=0", f"run_dir={tmp_path / 'run'}")

@@ -132,6 +132,7 @@ def test_external_data_is_refused(exported, tmp_path, monkeypatch):
         drone_ood.load("stranger.onnx")
 
 
+@pytest.mark.acceptance
 def test_a_crowd_is_not_capped_in_either_runtime(trained, tmp_path, capsys):
     crowd, settings = np.tile(scene((320, 256), 4), (11, 10, 1)), ({"ckpt": trained}, "data.image_size=3200")
     one, exported = (

@@ -126,6 +126,7 @@ def test_the_papers_experiments_run_its_procedure():
         assert (chosen.trainer.max_epochs, chosen.optimizer.options["lr"]) == (500, 0.025)
 
 
+@pytest.mark.acceptance
 def test_inheriting_keeps_the_domain_classifiers_too(tmp_path):
     common = *QUICK, "data.scenes.train=24", "data.scenes.val=12", "shift=time", "data.repeats=1", "detector=gfl"
     drone_ood.train("task=search_retrain", "search.inherit=true", "optimizer.lr=0", *common, {"run_dir": tmp_path})

@@ -1,5 +1,6 @@
 """Training crops at a random scale, cut from the original pixels around objects of preferably rare classes."""
 
+import cv2
 import numpy as np
 
 from drone_ood.data.augment import Augment
@@ -34,9 +35,10 @@ class ZoomCrop(Augment):
             focus = random.choice(boxes[is_gt], p=weights / weights.sum()).reshape(2, 2).mean(0)
         left, top = np.clip(focus - random.uniform(0.1, 0.9, 2) * span, 0, size - span).astype(int)
         width, height = np.clip(np.round(span * scale), 1, extent).astype(int)
-        canvas = np.empty((*extent[::-1], 3), np.uint8)
-        canvas[:] = PADDING
-        canvas[:height, :width] = resized(pixels[top : top + span[1], left : left + span[0]], (width, height))
+        crop = resized(pixels[top : top + span[1], left : left + span[0]], (width, height))
+        canvas = cv2.copyMakeBorder(
+            crop, 0, extent[1] - height, 0, extent[0] - width, cv2.BORDER_CONSTANT, value=PADDING
+        )
 
         boxes = (boxes - [left, top] * 2) * np.tile([width, height] / span, 2)
         clipped = np.clip(boxes, 0, [width, height] * 2)
